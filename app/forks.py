@@ -21,7 +21,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from app.pacing import Pacer
 
@@ -72,10 +72,14 @@ class Forks:
             raise CutShortError(f"it took over {self.limits.seconds:g} s") from None
         finally:
             self._calls -= 1
-        result: _Result | Exception = pickle.loads(reply)
-        if isinstance(result, Exception):
-            raise result
+        result: _Result = _result_of(reply)
         return result
+
+
+def run_on_copy(work: Callable[[], _Result]) -> _Result:
+    """As `Forks.run`, for a caller that has no event loop and may wait: a child, or a command."""
+    result: _Result = _result_of(_Child(work, ForkLimits(1).mebibytes).wait())
+    return result
 
 
 class _Child:
@@ -106,12 +110,28 @@ class _Child:
         finally:
             self._socket.close()
             ended = loop.run_in_executor(None, os.waitpid, self._pid, 0)
-        status = os.waitstatus_to_exitcode((await asyncio.shield(ended))[1])
+        self._check((await asyncio.shield(ended))[1])
+        return b"".join(chunks)
+
+    def wait(self) -> bytes:
+        with self._socket, self._socket.makefile("rb") as stream:
+            reply = stream.read()
+        self._check(os.waitpid(self._pid, 0)[1])
+        return reply
+
+    def _check(self, wait_status: int) -> None:
+        status = os.waitstatus_to_exitcode(wait_status)
         if status == _OUT_OF_MEMORY:
             raise CutShortError(f"it needed over {self._mebibytes} MiB")
         if status:
             raise CutShortError(f"its process ended with status {status}")
-        return b"".join(chunks)
+
+
+def _result_of(reply: bytes) -> Any:
+    result = pickle.loads(reply)
+    if isinstance(result, Exception):
+        raise result
+    return result
 
 
 def _run_as_child(

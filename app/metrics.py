@@ -106,6 +106,7 @@ class _SchedulerCollector(Collector):
         yield from self._lending()
         yield from self._gpus()
         yield from self._waiting_jobs()
+        yield _estimates(counts)
 
     def _queues(self) -> Iterator[Metric]:
         labels = ["queue", "resource"]
@@ -203,6 +204,14 @@ def _devices(counts: SchedulerCounts) -> Iterator[Metric]:
         ("berth_exceeded_shares", "Sharers above their share of memory.", counts.exceeded_shares),
     ):
         yield GaugeMetricFamily(name, words, value)
+
+
+def _estimates(counts: SchedulerCounts) -> Metric:
+    words = "Jobs that started, by whether that was within the first range that they were given."
+    family = CounterMetricFamily("berth_start_estimates", words, labels=["result"])
+    for result, number in counts.estimates.items():
+        family.add_metric([result], number)
+    return family
 
 
 def _gauge(name: str, description: str, label: str, values: Mapping[str, float]) -> Metric:

@@ -21,9 +21,11 @@ from contextlib import AbstractContextManager
 from extender.colocation.node_usage import UsagePoll
 from extender.diagnosis.explainer import Explainer
 from extender.diagnosis.scale_ups import ScaleUps
+from extender.diagnosis.start_times import StartTimes
 from extender.diagnosis.volume_controller import assuming
 from extender.engine import cycle, events, metric_events, queue_events
 from extender.engine.admission import settle_admissions
+from extender.engine.advance_reservations import put_reservation, review_reservations
 from extender.engine.allocate import expected_members
 from extender.engine.allocate.allocate import allocate
 from extender.engine.allocate.nomination import gang_wait_seconds
@@ -43,8 +45,10 @@ from extender.engine.verbs.preempt import ProposedVictims, preempt
 from extender.engine.verbs.prioritize import prioritize
 from extender.index.node_names import OfferedNodes
 from extender.memory.export import export_memory
-from extender.memory.records import Memory
+from extender.memory.records import Memory, SavedRunTimes
 from extender.memory.restore import restore_memory
+from extender.memory.run_times import export_run_times, restore_run_times
+from extender.model.advance_reservation import AdvanceReservation, ReservationStatus
 from extender.model.colocation import BatchResources
 from extender.model.node import Node
 from extender.model.pod import Pod
@@ -56,6 +60,7 @@ from extender.model.scheduler_message import SchedulerMessage
 from extender.model.telemetry import TelemetryPolicy
 from extender.model.volumes import PersistentVolume, StorageClass, StorageObject
 from extender.queues.past_usage import UsageRecord
+from extender.replay.replay import Replay
 from extender.state.actions import (
     LIKELY_MISTAKE,
     Action,
@@ -154,6 +159,7 @@ class Scheduler:
         self.colocation = ColocationView(state)
         self.explainer = Explainer(state)
         self.scale_ups = ScaleUps(state)
+        self.start_times = StartTimes(state)
 
     # Starting, and the clock
 
@@ -260,6 +266,18 @@ class Scheduler:
     def put_queue(self, name: str, queue: Queue | None) -> None:
         """Add or change a Queue, or with None delete it."""
         queue_events.put_queue(self._state, name, queue)
+
+    def put_reservation(
+        self, name: str, reservation: AdvanceReservation | None, nodes: Sequence[str], now: float
+    ) -> None:
+        """Add or change a Reservation, or with None delete it. `nodes` are those of its status."""
+        put_reservation(self._state, name, reservation, nodes)
+        if self.synced:
+            review_reservations(self._state, now)
+
+    def reservation_statuses(self) -> list[tuple[AdvanceReservation, ReservationStatus]]:
+        known = self._state.advance_reservations.by_name.values()
+        return [(each.spec, each.status) for each in known if each.status]
 
     def put_past_usage(self, queue: str, record: UsageRecord | None) -> None:
         """Set a Queue's past usage to what was stored, or with None clear it."""
@@ -441,10 +459,28 @@ class Scheduler:
     ) -> None:
         self._state.batch_resources.written(update, now, succeeded=succeeded)
 
+    # Simulated time
+
+    def replay(self, now: float) -> Replay:
+        """Return what runs this scheduler on in simulated time, which changes it for good."""
+        return Replay(self._state, now)
+
     # Metrics and snapshots
 
     def counts(self) -> SchedulerCounts:
         return count(self._state)
+
+    @property
+    def run_times_version(self) -> int:
+        """Rises whenever `export_run_times` would return something else."""
+        return self._state.run_times.version
+
+    def export_run_times(self) -> SavedRunTimes:
+        return export_run_times(self._state)
+
+    def put_run_times(self, saved: SavedRunTimes) -> None:
+        """Take in what an earlier leader had learnt."""
+        restore_run_times(self._state, saved)
 
     def export_memory(self, now: float) -> Memory:
         """Return what the scheduler knows beyond the cluster's objects."""

@@ -15,7 +15,8 @@ from app.dialects.gpus.status import read_unhealthy_gpus
 from app.dialects.names import GPU_RESOURCE
 from app.errors import UserError
 from app.terminal import console, printable
-from extender.diagnosis.messages.words import counted, duration_words, listed
+from extender.diagnosis.messages.words import counted, duration_words
+from extender.model.text import listed
 
 Json = dict[str, Any]
 Printer = Callable[[Console, Json], None]
@@ -61,6 +62,7 @@ def print_answer(out: Console, found: Json) -> None:
     _print_lines(out, [found["answer"], *(f"({note})" for note in found.get("notes", ()))])
     sections = {
         "Its pods": _workload_lines(found.get("workload")),
+        "When": _start_lines(found),
         "Place in line": _position_lines(found.get("line")),
         "Nodes": _funnel_lines(found.get("funnel", [])),
         "Smallest change that would start it": _suggestion_lines(found.get("remedies", [])),
@@ -116,7 +118,7 @@ def print_status(out: Console, status: Json) -> None:
     )
     for each in status["waiting"]:
         _print_lines(out, [_describe_unit(each, status["at"])])
-        _print_lines(out, [each["answer"]], indent=4)
+        _print_lines(out, [each["answer"], *_start_lines(each)], indent=4)
     if more := status["waitingJobs"] - len(status["waiting"]):
         _print_lines(out, [f"and {more} more; see --limit"])
 
@@ -176,6 +178,10 @@ def _workload_lines(workload: Json | None) -> Iterator[str]:
         yield ", ".join(
             f"{workload[key]} {key}" for key in ("waiting", "placed", "finished") if workload[key]
         )
+
+
+def _start_lines(found: Json) -> list[str]:
+    return [found["start"]["text"]] if found.get("start") else []
 
 
 def _position_lines(line: Json | None) -> Iterator[str]:

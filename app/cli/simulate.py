@@ -17,6 +17,15 @@ commands = typer.Typer(
 )
 
 AsJson = Annotated[bool, Option("--json", help="Print the figures as JSON, not as a table.")]
+Html = Annotated[Path | None, Option(help="Also write one page with plots.", metavar="FILE")]
+
+
+class TracePolicy(StrEnum):
+    BERTH = "berth"
+    FIRST_FIT = "first-fit"
+    FIFO = "fifo"
+    EASY = "easy"
+    ALL = "all"
 
 
 class PackingPolicy(StrEnum):
@@ -99,9 +108,7 @@ def day(
     ] = None,
     seed: Annotated[int | None, Option(min=0, help="Instead of the scenario's.")] = None,
     hours: Annotated[int | None, Option(min=1, max=168, help="Instead of the scenario's.")] = None,
-    html: Annotated[
-        Path | None, Option(help="Also write one page with plots.", metavar="FILE")
-    ] = None,
+    html: Html = None,
     as_json: AsJson = False,
     example: Annotated[
         bool, Option("--example", help="Print the scenario that ships, to edit, and exit.")
@@ -113,16 +120,96 @@ def day(
     if example:
         print(EXAMPLE.read_text(encoding="utf-8"), end="")
         return
-    if len(config or ()) > 2:
-        raise UserError("give --config once, or twice to compare two")
+    _check_configs(config)
     check_output(html, scenario, snapshot, *config or ())
     story = read_scenario(scenario or (None if snapshot else EXAMPLE), seed=seed, hours=hours)
-    from app.simulate.day import compare, page, report
+    from app.simulate import tables
+    from app.simulate.day import compare, report
 
     summary = report.summary(story, compare.play_all(story, snapshot, config or ()))
     if as_json:
         print(json.dumps(summary, indent=2))
     else:
-        report.show(console(), summary)
+        tables.show(console(), report.title(summary), summary, report.sections(summary))
     if html:
-        write_text(html, page.page(summary))
+        write_text(html, report.html_page(summary))
+
+
+@commands.command()
+def trace(
+    jobs: Annotated[
+        Path,
+        Option(
+            help="CSV: job, submit, duration, gpus, and if known runtime, user, queue."
+            " Or the output of Slurm's sacct.",
+            metavar="FILE",
+        ),
+    ],
+    nodes: Annotated[
+        int | None, Option(min=1, max=10_000, help="How many, besides any of --snapshot.")
+    ] = None,
+    gpus_per_node: Annotated[int, Option(min=1, max=16, help="Of those nodes.")] = 8,
+    snapshot: Annotated[
+        Path | None,
+        Option(help="Start from a cluster that Berth or kubectl saved.", metavar="FILE"),
+    ] = None,
+    config: Annotated[
+        list[Path] | None,
+        Option(help="Settings and Queues to try as well. Or give two to compare.", metavar="FILE"),
+    ] = None,
+    policy: Annotated[
+        list[TracePolicy] | None,
+        Option(case_sensitive=False, help="Repeat it to compare. Default: all."),
+    ] = None,
+    stated: Annotated[
+        float | None, Option(help="Have each job state from 1 to so many times its duration.")
+    ] = None,
+    estimates: Annotated[
+        int, Option(min=0, help="Check the start estimates of so many jobs. Each takes seconds.")
+    ] = 0,
+    seed: Annotated[int, Option(min=0, help="Of the draws for those two.")] = 1,
+    schedule: Annotated[
+        Path | None, Option(help="Write when and where each job ran, as CSV.", metavar="FILE")
+    ] = None,
+    html: Html = None,
+    as_json: AsJson = False,
+) -> None:
+    """Replay a job history under Berth and models of simple rules, and compare the waits."""
+    chosen = TracePolicy if TracePolicy.ALL in (policy or [TracePolicy.ALL]) else policy or ()
+    names = [each.value for each in dict.fromkeys(chosen) if each is not TracePolicy.ALL]
+    if not (nodes or snapshot):
+        raise UserError("give --nodes, or --snapshot for the nodes of a saved cluster")
+    if stated is not None and not 1 <= stated <= 1000:
+        raise UserError(f"--stated is {stated:g}; give a factor from 1 to 1000, such as 5")
+    if TracePolicy.BERTH not in names and (config or estimates):
+        raise UserError("--config and --estimates are for Berth; add --policy berth")
+    _check_configs(config)
+    for output in (schedule, html):
+        check_output(output, jobs, snapshot, *config or ())
+    if schedule and html and schedule.resolve() == html.resolve():
+        raise UserError("give --schedule and --html different files")
+    from app.simulate import tables
+    from app.simulate.trace import compare, report
+    from app.simulate.trace.jobs import with_stated_times
+
+    history = compare.read_trace(jobs)
+    if stated:
+        history = history._replace(jobs=with_stated_times(history.jobs, stated, seed))
+    clusters = compare.build_clusters(history, nodes or 0, gpus_per_node, snapshot, config or ())
+    replays = list(compare.replay_all(history, clusters, names))
+    summary = compare.summary_of(history, replays, estimates, seed)
+    if as_json:
+        print(json.dumps(summary, indent=2))
+    else:
+        tables.show(console(), report.title(summary), summary, report.sections(summary))
+    if schedule:
+        # That of Berth with the last --config, or else that of the first model.
+        last = [each for each in replays if each.policy == TracePolicy.BERTH][-1:] or replays
+        write_text(schedule, report.schedule(history.jobs, last[0].runs))
+    if html:
+        write_text(html, report.html_page(summary))
+
+
+def _check_configs(files: list[Path] | None) -> None:
+    if len(files or ()) > 2:
+        raise UserError("give --config once, or twice to compare two")

@@ -20,7 +20,7 @@ from extender.model.text import closest_name
 _OWNERS_KEYS = frozenset(
     {
         *(names.QUEUE, names.PREEMPTIBLE, KAI_QUEUE, names.MOVABLE, names.GANG_SIZE),
-        *(names.TOPOLOGY_REQUIRED, names.TOPOLOGY_PREFERRED),
+        *(names.TOPOLOGY_REQUIRED, names.TOPOLOGY_PREFERRED, names.RUNTIME),
     }
 )
 """The keys that are read on a workload too. The others are read only on a pod."""

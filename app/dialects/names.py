@@ -12,6 +12,7 @@ TOPOLOGY_PREFERRED = "berth.dev/topology-preferred"
 QUEUE = "berth.dev/queue"
 PREEMPTIBLE = "berth.dev/preemptible"
 MOVABLE = "berth.dev/movable"
+RUNTIME = "berth.dev/runtime"
 QUEUED_AT = "berth.dev/queued-at"
 GANG_MINIMUM = "berth.dev/gang-minimum-met"
 DETACHED = "berth.dev/detached"
@@ -30,6 +31,7 @@ DRIVER_UPGRADE_STATE = "nvidia.com/gpu-driver-upgrade-state"
 MIRROR = "kubernetes.io/config.mirror"
 
 ADMISSION = "berth.dev/admission"
+RECORDED_RUNTIME = "berth.dev/recorded-runtime"
 GPUS = "berth.dev/gpus"
 UUIDS = "berth.dev/gpu-uuids"
 VISIBLE = "berth.dev/visible-devices"
@@ -43,7 +45,7 @@ ENFORCEMENT = "berth.dev/gpu-enforcement"
 NRI_PREFIX = "nvidia.cdi.k8s.io/container."
 """With a container's name: the annotation from which the toolkit's NRI plugin takes its devices."""
 BINDING_ANNOTATIONS = (
-    *(ADMISSION, GPUS, UUIDS, VISIBLE, HOLDER_PODS),
+    *(ADMISSION, RECORDED_RUNTIME, GPUS, UUIDS, VISIBLE, HOLDER_PODS),
     *(SHARE, PORTION, MPS_THREADS, MPS_MEMORY, HAMI_MEMORY, ENFORCEMENT),
 )
 """The annotations that only a Binding of Berth's may write."""

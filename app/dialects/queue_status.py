@@ -34,7 +34,7 @@ def status_of(figures: QueueStatus, mistakes: str, observed: Json, now: float) -
     problems = {"Ready": figures.not_ready, "QuotaCovered": figures.overcommitted}
     problems["SpecPlausible"] = QueueCondition(LIKELY_MISTAKE, mistakes) if mistakes else None
     problems |= {"WithinLimits": figures.over_limit, "SupplyIntact": figures.short_supply}
-    status["conditions"] = [_condition(*each, observed, now) for each in problems.items()]
+    status["conditions"] = [condition_of(*each, observed, now) for each in problems.items()]
     return status
 
 
@@ -74,7 +74,7 @@ def read_usage(source: StatusObject) -> UsageRecord | None:
     return None
 
 
-def _condition(kind: str, problem: QueueCondition | None, observed: Json, now: float) -> Json:
+def condition_of(kind: str, problem: QueueCondition | None, observed: Json, now: float) -> Json:
     status, (reason, message) = str(problem is None), problem or (kind, "")
     times = (
         text(each, "lastTransitionTime")

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from app.dialects.core.selectors import requirements
 from app.dialects.decoding.objects import LabelSelector, StatusObject
 from app.dialects.decoding.quantity import parse_quantity
-from app.dialects.decoding.values import dig, duration_seconds, text
+from app.dialects.decoding.values import dig, read_duration, text
 from app.dialects.names import GPU_RESOURCE
 from extender.model.constraints import Requirement
-from extender.model.queue import MODEL_PREFIX, UNLIMITED, NamespaceRule, Queue
+from extender.model.queue import MODEL_PREFIX, UNLIMITED, JobOrder, NamespaceRule, Queue
 from extender.model.resources import CPU, GPU, MEMORY, MILLI
 from extender.model.text import closest_name
 
@@ -30,7 +30,7 @@ _PATTERN = re.compile(r"[a-z0-9*-]{1,63}")
 _KAI_UNITS = {GPU: MILLI, CPU: 1, MEMORY: 1_000_000}
 _FIELDS = (
     *("parent", "quota", "limit", "weight", "priority", "minRuntime"),
-    *("namespaces", "namespaceSelector"),
+    *("defaultRuntime", "maxRuntime", "order", "namespaces", "namespaceSelector"),
 )
 _OPERATORS = {"In": True, "NotIn": True, "Exists": False, "DoesNotExist": False}
 """A selector's operators, with whether each takes values."""
@@ -83,6 +83,12 @@ def _berth(queue: Queue, spec: dict[str, Any]) -> Queue:
     earmarked = sum(each for key, each in quota.items() if key.startswith(MODEL_PREFIX))
     if quota.setdefault(GPU, min(earmarked, _MAX_AMOUNT)) < earmarked:
         raise ValueError(f"spec.quota: the models' quotas add up to more than {GPU_RESOURCE}")
+    default, most = (
+        math.ceil(_runtime(spec, field, may_be_zero=False) or 0)
+        for field in ("defaultRuntime", "maxRuntime")
+    )
+    if 0 < most < default:
+        raise ValueError("spec.defaultRuntime is longer than spec.maxRuntime")
     return replace(
         queue,
         quota=quota,
@@ -90,6 +96,9 @@ def _berth(queue: Queue, spec: dict[str, Any]) -> Queue:
         weight=_weight(spec, "weight", absent=1),
         preempt_after_seconds=runtime,
         reclaim_after_seconds=runtime,
+        default_runtime_seconds=default,
+        max_runtime_seconds=most,
+        order=_order(spec),
         namespaces=_namespace_rule(spec),
     )
 
@@ -150,6 +159,7 @@ def _kai(queue: Queue, spec: dict[str, Any]) -> Queue:
         preempt_after_seconds=_runtime(spec, "preemptMinRuntime"),
         reclaim_after_seconds=_runtime(spec, "reclaimMinRuntime"),
         reclaim_after_applies_to_all=False,
+        order=JobOrder.AGE,
     )
 
 
@@ -199,12 +209,12 @@ def _priority(value: object) -> int:
     return int(str(value))
 
 
-def _runtime(spec: dict[str, Any], field: str) -> float | None:
-    if not (value := text(spec, field)):
-        return None
-    seconds = duration_seconds(value)
-    if seconds is None or seconds < 0:
-        days = re.fullmatch(r"([0-9]{1,4}) ?d(ays?)?", value)
-        advice = f"write {int(days[1]) * 24}h" if days else "use a duration such as 90s, 10m or 2h"
-        raise ValueError(f"spec.{field} is {value[:40]!r}; {advice}")
-    return seconds
+def _runtime(spec: dict[str, Any], field: str, *, may_be_zero: bool = True) -> float | None:
+    value = text(spec, field)
+    return read_duration(value, f"spec.{field}", may_be_zero=may_be_zero) if value else None
+
+
+def _order(spec: dict[str, Any]) -> JobOrder | None:
+    if (value := text(spec, "order")) and value not in list(JobOrder):
+        raise ValueError(f"spec.order is {value[:40]!r}; use {' or '.join(JobOrder)}")
+    return JobOrder(value) if value else None

@@ -17,8 +17,13 @@ from app.doctor.probes import check_scheduler, check_webhook
 from app.doctor.versions import judge_versions
 from app.doctor.wiring import check_wiring
 from app.kube.client import ApiError
+from extender.model.text import listed
 
-_CRDS = {"Queue": f"/apis/{BERTH}/queues", "TASPolicy": f"/apis/{tas.API}/taspolicies"}
+_CRDS = {
+    "Queue": f"/apis/{BERTH}/queues",
+    "Reservation": f"/apis/{BERTH}/reservations",
+    "TASPolicy": f"/apis/{tas.API}/taspolicies",
+}
 _RUNTIME_CLASSES = "/apis/node.k8s.io/v1/runtimeclasses"
 
 _Check = Callable[[JsonApi, Installation], Awaitable[CheckResult]]
@@ -67,10 +72,10 @@ async def _check_crds(api: JsonApi, _: Installation) -> CheckResult:
         return CheckResult("warning", words, "kubectl apply -f manifests/crds")
     # `helm upgrade` leaves CRDs as they are.
     schemas = await api.find(f"/openapi/v3/apis/{BERTH}")
-    if schemas and "namespaceSelector" not in json.dumps(schemas):
-        words = "the Queue CRD is older than this Berth, and has no namespaceSelector"
+    if schemas and "defaultRuntime" not in json.dumps(schemas):
+        words = "the Queue CRD is older than this Berth, and has no defaultRuntime"
         return CheckResult("warning", words, "kubectl apply -f manifests/crds")
-    return CheckResult("ok", f"{' and '.join(_CRDS)} are served")
+    return CheckResult("ok", f"{listed(list(_CRDS))} are served")
 
 
 async def _check_topology(api: JsonApi, installed: Installation) -> CheckResult:

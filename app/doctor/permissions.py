@@ -61,7 +61,7 @@ def _needs(installed: Installation) -> Iterator[_Permission]:
     settings = installed.settings
     read = ["namespaces", "nodes", "pods", "queues.berth.dev", "queues.scheduling.run.ai"]
     read += ["poddisruptionbudgets.policy", "resourceslices.resource.k8s.io", "resourcequotas"]
-    read += ["devicetaintrules.resource.k8s.io"]
+    read += ["devicetaintrules.resource.k8s.io", "reservations.berth.dev"]
     read += ["taspolicies.telemetry.intel.com", "noderesourcetopologies.topology.node.k8s.io"]
     if settings.colocation.enabled:
         read += ["clustercolocationprofiles.config.koordinator.sh"]
@@ -79,7 +79,12 @@ def _writes(installed: Installation) -> Iterator[_Permission]:
     settings = installed.settings
     yield from (_Permission("get patch", "pods"), _Permission("create patch list", "events"))
     yield _Permission("create", "pods/binding")
-    for each in ("pods", "queues.berth.dev", "taspolicies.telemetry.intel.com"):
+    for each in (
+        "pods",
+        "queues.berth.dev",
+        "reservations.berth.dev",
+        "taspolicies.telemetry.intel.com",
+    ):
         yield _Permission("patch", f"{each}/status")
     for part in ("", "/binding", "/status"):
         yield _Permission("patch update", f"resourceclaims.resource.k8s.io{part}")
@@ -114,6 +119,8 @@ def _of_its_flags(installed: Installation) -> Iterator[_Permission]:
     if lease := installed.lease:
         verbs = f"get update {_READ}" if installed.deployment else _READ
         yield _Permission(verbs, "leases.coordination.k8s.io", *lease.split("/"))
+        run_times = f"{installed.settings.scheduler_names[0]}-run-times"
+        yield _Permission("get patch", "configmaps", lease.split("/")[0], run_times)
     if secret := installed.flag("--webhook-secret"):
         hooks = "mutatingwebhookconfigurations.admissionregistration.k8s.io"
         yield _Permission("get update", "secrets", *secret.split("/"))

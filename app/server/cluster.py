@@ -7,6 +7,7 @@ from app.dialects.decoding.objects import ApiObject
 from app.kube.client import KubeClient
 from app.runtime.runtime import Runtime
 from app.server.leadership import lead_when_due
+from app.server.start_times import estimate_starts_forever
 from app.snapshot.listing import list_objects
 from app.watches.cluster import ClusterWatches
 from app.watches.start_events import inspect_start
@@ -25,6 +26,8 @@ from app.writers.pod_group_phases import PodGroupPhaseWriter
 from app.writers.policy_status import PolicyStatusWriter
 from app.writers.provisioning_requests import ProvisioningRequestWriter
 from app.writers.queue_status import QueueStatusWriter
+from app.writers.reservation_status import ReservationStatusWriter
+from app.writers.run_times import RunTimeStore
 from extender.model.pod import Pod
 from extender.scheduler import (
     AllocateClaim,
@@ -60,8 +63,11 @@ class ClusterBackend:
         self._binder = Binder(runtime, client, self._holder_pods)
         self._evictions = EvictionWriter(runtime, client, self._detacher)
 
-    def start(self) -> None:
-        """Start the watches, the periodic writers, and the wait for this replica's turn to lead."""
+    def start(self, namespace: str) -> None:
+        """Start the watches, the periodic writers, and the wait for this replica's turn to lead.
+
+        `namespace` is where Berth keeps its own records.
+        """
         runtime, watches, patcher = self._runtime, self._watches, self._patcher
         watches.start()
         labels = NodeLabelWriter(
@@ -70,10 +76,13 @@ class ClusterBackend:
         runtime.spawn(labels.run())
         runtime.spawn(PolicyStatusWriter(runtime, patcher, labels).run())
         runtime.spawn(QueueStatusWriter(runtime, patcher, watches.queue_objects).run())
+        runtime.spawn(ReservationStatusWriter(runtime, patcher, watches.reservations.objects).run())
         runtime.spawn(write_node_resources(runtime, patcher))
         runtime.spawn(self._events.run())
         PodEventSource(runtime).start()
         if not runtime.settings.shadow:
+            runtime.spawn(estimate_starts_forever(runtime))
+            runtime.spawn(RunTimeStore(runtime, self._client, patcher, namespace).run())
             runtime.spawn(self._holder_pods.annotate_adopted())
             pod_groups = PendingPodGroups(runtime, self._client)
             runtime.spawn(pod_groups.run())

@@ -88,7 +88,7 @@ class Wiring:
             target = f"{name}:{STATUS_PORT_NAME}"
             runtime.reviewer = Reviewer(client, TOKEN_AUDIENCE, namespace, target)
         runtime.backend = backend = ClusterBackend(runtime, client)
-        backend.start()
+        backend.start(self.lease.namespace if self.lease else self.settings.holder_namespace)
         runtime.spawn(collect_survivors_rarely())
         if self.certificate:
             runtime.spawn(maintain_certificate(client, runtime.metrics, self.certificate))

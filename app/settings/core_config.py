@@ -13,6 +13,7 @@ from app.settings import Settings
 from app.settings.colocation import CpuLimits, NodePool
 from app.settings.telemetry import TelemetrySettings
 from extender.model.colocation import ColocationConfig, LendingPool, LendingThresholds
+from extender.model.queue import JobOrder
 from extender.model.telemetry import GoldenSignalPart
 from extender.scheduler import Config, EvictionMode
 
@@ -53,6 +54,7 @@ def core_config(settings: Settings, *, has_forks: bool = False) -> Config:
         "starvation_seconds": _or_never(settings.starvation_seconds),
         "ungated_backlog": _or_never(settings.ungated_backlog),
         "evictions": evictions,
+        "order": JobOrder(settings.order),
         "provisioning_class": "" if settings.shadow else settings.provisioning_class,
         "topology_levels": levels,
         "colocation": colocation_config(settings),

@@ -50,7 +50,8 @@ class Settings(StrictModel):
     evictions_per_minute: int = Field(120, ge=1, le=100_000)
     consolidation: bool = True
     consolidation_cooldown_seconds: float = Field(600, ge=0)
-    starvation_seconds: float = 300
+    order: Literal["size", "age"] = "size"
+    starvation_seconds: float = 28 * 86400
     provisioning_class: str = Field(
         "best-effort-atomic-scale-up.autoscaling.x-k8s.io", max_length=253
     )

@@ -8,6 +8,7 @@ import msgspec
 from app.dialects import names
 from app.dialects.decoding.lenient import salvage
 from app.dialects.decoding.objects import NodeObject
+from app.dialects.decoding.times import timestamp
 from app.dialects.decoding.values import Json
 from app.dialects.gpus.fractions import asks_for_share
 from app.dialects.gpus.mig import PRODUCT
@@ -110,6 +111,15 @@ def queue_manifest(
         if isinstance(others, dict) and own | others:
             spec[field] = own | others
     return {"apiVersion": BERTH, "kind": "Queue", "metadata": {"name": name}, "spec": spec}
+
+
+def reservation_manifest(
+    name: str, start: float, end: float, gpus: int = 0, **spec: object
+) -> Json:
+    """Return a Reservation between two Unix times."""
+    spec |= {"start": timestamp(start), "end": timestamp(end)}
+    spec |= {"resources": {names.GPU_RESOURCE: gpus}} if gpus else {}
+    return {"apiVersion": BERTH, "kind": "Reservation", "metadata": {"name": name}, "spec": spec}
 
 
 def policy_manifest(name: str, namespace: str = "default", **given: object) -> Json:

@@ -15,6 +15,7 @@ from app.files import read_text
 _DELIMITERS = ",;\t"
 _WHOLE = re.compile(r"\+?([0-9]{1,15})(?:[.,]0{1,2})?")
 """Three digits after a point or comma may be decimals or thousands."""
+_DECIMAL = re.compile(r"\+?([0-9]{1,11})(?:([.,])([0-9]{1,20}))?")
 _TOTAL = re.compile(r"(grand |sub-?)?totals?|sum", re.IGNORECASE)
 _OBJECT_NAME = re.compile(r"[-.a-z0-9]+")
 
@@ -42,6 +43,21 @@ class CsvRow(NamedTuple):
             wanted = f"a whole number from 0 to {most}, with no separators or unit"
             raise self.error(f"{column} is {text[:40]!r}; write {wanted}")
         return int(match[1])
+
+    def seconds(self, column: str, mark: str) -> float:
+        """Read a time that may have decimals. `mark` is the file's `decimal_mark`."""
+        match = _DECIMAL.fullmatch(text := self.text(column))
+        if match is None or (match[2] != mark and _may_be_thousands(match)):
+            raise self.error(
+                f"{column} is {text[:40]!r}; write seconds, with no separators or unit"
+            )
+        return float(f"{match[1]}.{match[3] or 0}")
+
+
+def decimal_mark(rows: Sequence[CsvRow], columns: Sequence[str]) -> str:
+    """Return the point or comma of the first number in which it cannot set off thousands, or ""."""
+    matches = (_DECIMAL.fullmatch(row.cells[each]) for row in rows for each in columns)
+    return next((m[2] for m in matches if m and m[2] and not _may_be_thousands(m)), "")
 
 
 def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[CsvRow]:
@@ -116,6 +132,10 @@ def _lines(path: Path, text: str, delimiter: str) -> list[_Line]:
     except csv.Error as error:
         raise UserError(f"{path}, row {first}: {error}") from None
     return [line for line in lines if any(line[1])]
+
+
+def _may_be_thousands(number: re.Match[str]) -> bool:
+    return len(number[3] or "") == 3 and len(number[1]) <= 3 and number[1][0] != "0"
 
 
 def _swallows_a_row(cell: str, columns: int) -> bool:

@@ -30,6 +30,7 @@ _WATCHED: dict[GroupKind, type[ApiObject]] = {
     GroupKind("", "Namespace"): ApiObject,
     GroupKind("", "ResourceQuota"): ResourceQuotaObject,
     GroupKind.of(BERTH, "Queue"): StatusObject,
+    GroupKind.of(BERTH, "Reservation"): StatusObject,
     GroupKind.of(KAI, "Queue"): StatusObject,
     GroupKind.of(tas.API, "TASPolicy"): StatusObject,
     GroupKind("policy", "PodDisruptionBudget"): BudgetObject,

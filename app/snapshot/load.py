@@ -29,6 +29,7 @@ from app.dialects.manifest_files import HINT, made_up_uid
 from app.dialects.node_assembler import NodeAssembler
 from app.dialects.queue_status import read_usage
 from app.dialects.queues import BERTH, KAI, read_queue
+from app.dialects.reservations import read_reservation, stored_nodes
 from app.dialects.schedulers import tas
 from app.dialects.workloads.catalog import GroupKind, Workload, is_namespaced, type_of
 from app.dialects.workloads.resource_claims import DEVICE_CLASS
@@ -94,7 +95,8 @@ class SnapshotLoader:
     def _put(self, api: str, kind: str, item: _Item) -> bool:
         """Load an object that is neither a pod nor a workload, and say whether Berth reads it."""
         scheduler, assembler, node = self._scheduler, self._assembler, None
-        limits = {"Poddisruptionbudget": self._put_budget, "Resourcequota": self._put_quota}
+        plain = {"Poddisruptionbudget": self._put_budget, "Resourcequota": self._put_quota}
+        plain |= {"Reservation": self._put_reservation} if api == BERTH else {}
         of_dra = {
             "Resourceslice": ("ResourceSlice", self._devices.put_slice),
             "Devicetaintrule": ("DeviceTaintRule", self._devices.put_taint_rule),
@@ -118,8 +120,8 @@ class SnapshotLoader:
             source, error = self._read(tas.API, "TASPolicy", item, StatusObject, namespaced=True)
             policy = tas.read_policy(source, self._runtime.settings.telemetry, error)
             scheduler.put_policy(policy, tas.emptied_nodes(source))
-        elif kind in limits:
-            limits[kind](item)
+        elif kind in plain:
+            plain[kind](item)
         elif (storage_kind := _STORAGE_KINDS.get(kind)) and api in ("", storage_kind.api):
             self._put_storage(storage_kind, item)
         else:
@@ -156,6 +158,11 @@ class SnapshotLoader:
         if api == BERTH or queue.name not in self._scheduler.queues.by_name:
             self._scheduler.put_queue(queue.name, queue)
             self._scheduler.put_past_usage(queue.name, read_usage(source))
+
+    def _put_reservation(self, item: _Item) -> None:
+        source, error = self._read(BERTH, "Reservation", item, StatusObject)
+        reservation, nodes = read_reservation(source, error), stored_nodes(source)
+        self._scheduler.put_reservation(reservation.name, reservation, nodes, self._runtime.now())
 
     def _put_budget(self, item: _Item) -> None:
         budget, _ = salvage(item, BudgetObject)

@@ -20,6 +20,7 @@ from app.watches.policies import (
     NamespaceWatch,
     PolicyWatch,
     QueueWatch,
+    ReservationWatch,
     ResourceQuotaWatch,
 )
 from app.watches.profiles import profile_watches
@@ -51,6 +52,7 @@ class ClusterWatches:
         self._queues = [QueueWatch(runtime, client, api, queues) for api in (BERTH, KAI)]
         self.queue_objects = ChainMap(*(watch.objects for watch in self._queues))
         self.policies = PolicyWatch(runtime, client)
+        self.reservations = ReservationWatch(runtime, client)
         self._budgets = BudgetWatch(runtime, client)
         self._resource_quotas = ResourceQuotaWatch(runtime, client)
         self._storage = storage_watches(runtime, client)
@@ -61,6 +63,7 @@ class ClusterWatches:
             *self._dra,
             ZoneWatch(runtime, client, assembler),
             self.policies,
+            self.reservations,
             NamespaceWatch(runtime, client),
         ]
         """Nothing is decided until each of these has been listed, or refused."""
@@ -104,7 +107,7 @@ class ClusterWatches:
     def are_live(self) -> bool:
         """Say whether every watch on which an eviction rests is current."""
         watches: list[OptionalKind[Any, Any]] = [self._budgets, self.policies, *self._queues]
-        watches += [*self._storage, *self._dra, self._resource_quotas]
+        watches += [*self._storage, *self._dra, self._resource_quotas, self.reservations]
         if self.not_ready_reason() or any(each.stale_reason for each in watches):
             return False
         return not self._owners.are_behind()

@@ -1,10 +1,11 @@
-"""The watches of Queues, namespaces, telemetry policies and disruption budgets."""
+"""The watches of Queues, Reservations, namespaces, telemetry policies and disruption budgets."""
 
 from app.dialects.core.budgets import read_budget
 from app.dialects.core.resource_quotas import read_resource_quota
 from app.dialects.decoding.objects import ApiObject, BudgetObject, ResourceQuotaObject, StatusObject
 from app.dialects.queue_status import read_usage
 from app.dialects.queues import BERTH, KAI, read_queue
+from app.dialects.reservations import read_reservation, stored_nodes
 from app.dialects.schedulers import tas
 from app.kube.client import KubeClient
 from app.runtime.runtime import Runtime
@@ -56,6 +57,20 @@ class PolicyWatch(OptionalWatch[StatusObject]):
             self._scheduler.put_policy(policy, tas.emptied_nodes(source))
         elif (known := self._scheduler.telemetry.policy(policy.key)) and known.uid == policy.uid:
             self._scheduler.remove_policy(policy.key)
+        self._runtime.flush()
+
+
+class ReservationWatch(OptionalWatch[StatusObject]):
+    def __init__(self, runtime: Runtime, client: KubeClient) -> None:
+        super().__init__(runtime, client, [BERTH], "reservations", StatusObject)
+
+    def _apply(self, source: StatusObject, error: str, *, present: bool) -> None:
+        name, now = source.metadata.name, self._runtime.now()
+        if present:
+            reservation = read_reservation(source, error)
+            self._scheduler.put_reservation(name, reservation, stored_nodes(source), now)
+        elif all(each.metadata.name != name for each in self.objects.values()):
+            self._scheduler.put_reservation(name, None, (), now)
         self._runtime.flush()
 
 

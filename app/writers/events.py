@@ -12,9 +12,11 @@ from datetime import UTC, datetime
 from hashlib import sha256
 from urllib.parse import quote
 
+from app.dialects.queues import BERTH
 from app.dialects.schedulers import tas
 from app.metrics import Metrics
 from app.writers.patches import Patcher
+from extender.model.advance_reservation import AdvanceReservation
 from extender.model.pod import Pod
 from extender.model.queue import Queue
 from extender.model.telemetry import TelemetryPolicy
@@ -90,6 +92,8 @@ def _reference_to(subject: EventSubject) -> dict[str, str]:
     elif isinstance(subject, Owner):
         reference |= {"kind": subject.kind, "apiVersion": subject.api_version}
         reference["namespace"] = subject.namespace or "default"
+    elif isinstance(subject, AdvanceReservation):
+        reference |= {"kind": "Reservation", "apiVersion": BERTH}
     elif isinstance(subject, Queue):
         reference |= {"kind": "Queue", "apiVersion": subject.api_version}
     elif isinstance(subject, TelemetryPolicy):

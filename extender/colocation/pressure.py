@@ -26,7 +26,7 @@ class PressureVictim(NamedTuple):
     pod: Pod
     use: Floats
     """What they use, with 0 for a resource that is not short."""
-    overruns: bool
+    overuses: bool
     """Pods that exceed their requests cause the pressure, and one of these does so by more than the
     gap between `lend` and `evict`."""
 
@@ -91,7 +91,7 @@ class PressureVictims:
                 need = need - each.use
         for place in enough[::-1]:
             each = self._candidates[place]
-            if not each.overruns and (need + each.use <= 0).all():
+            if not each.overuses and (need + each.use <= 0).all():
                 enough.remove(place)
                 need = need + each.use
         return self._candidates.pop(enough[0]) if enough else None
@@ -102,4 +102,4 @@ class PressureVictims:
     def _eviction_order(self, each: PressureVictim) -> tuple[float, ...]:
         pod, use = each.pod, each.use[self._worst]
         recovery, eviction_priority = pod.traits.if_evicted.recovery, pod.traits.eviction_priority
-        return not each.overruns, recovery, pod.priority, eviction_priority, -use, -pod.since
+        return not each.overuses, recovery, pod.priority, eviction_priority, -use, -pod.since

@@ -27,7 +27,7 @@ from extender.diagnosis.messages.gang_notes import gang_notes
 from extender.diagnosis.messages.gpu_health import gpus_lacking_notes
 from extender.diagnosis.messages.placed import charge_notes, placed_words
 from extender.diagnosis.messages.shortage import shortage_of
-from extender.diagnosis.messages.words import counted, listed
+from extender.diagnosis.messages.words import counted
 from extender.diagnosis.result import (
     THOROUGH,
     Change,
@@ -44,6 +44,7 @@ from extender.engine.ownership import is_left_to_berth
 from extender.index.allocations import Allocation, AllocationState
 from extender.model.pod import Pod, RefusedBy
 from extender.model.refusal import PodRefusal, Refusal
+from extender.model.text import clock_words, listed
 from extender.state.journal import Decision, DecisionKind
 from extender.state.pods import GateState
 from extender.state.state import SchedulerState
@@ -193,6 +194,10 @@ def _no_room(
         found.suggestions = [Suggestion((Change("wait", "wait until it may use those again"),))]
     if pending.gate is GateState.CLOSED:
         found.notes.append(f"it is held at {gate_words(state, pending)}, unseen by autoscalers")
+    record = no_room.unit.preemption
+    if record and record.search.runtimes_end_at > state.unix_time(now):
+        ends = clock_words(record.search.runtimes_end_at)
+        found.notes.append(f"the minimum runtimes in its way will have passed at {ends}")
     if reservation := state.reservations.starving.get(no_room.unit.key):
         found.notes.append(reservation_words(reservation, state.unix_time(now)))
     return found

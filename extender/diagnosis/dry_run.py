@@ -30,7 +30,7 @@ from extender.diagnosis.attempts import (
 from extender.diagnosis.diagnose import short_of_room
 from extender.diagnosis.dry_run_claims import shared_claims, unchecked_volumes, with_settled_claims
 from extender.diagnosis.messages.blockers import not_tried_blocker, refusal_blocker
-from extender.diagnosis.messages.words import counted, listed
+from extender.diagnosis.messages.words import counted
 from extender.diagnosis.queue_position import (
     QueuePosition,
     is_queueable,
@@ -49,6 +49,7 @@ from extender.model.gang import GroupSpec
 from extender.model.pod import DEFAULT_SCHEDULER, Pod, PodPhase, Strictness, admitted_as
 from extender.model.preemption import PreemptionTraits
 from extender.model.refusal import PodRefusal
+from extender.model.text import listed
 from extender.placement.gang.pod_sets import Peers
 from extender.preemption.find import PreemptionPlan
 from extender.state.actions import Eviction

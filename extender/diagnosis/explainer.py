@@ -22,11 +22,11 @@ from extender.diagnosis.pod_events import PodEvents
 from extender.diagnosis.queue_position import (
     QueuePosition,
     WaitingUnit,
-    is_queueable,
     queue_position,
     waiting_units,
+    waits_its_turn,
 )
-from extender.diagnosis.result import THOROUGH, Depth, Diagnosis, PodPlacement, SchedulingStatus
+from extender.diagnosis.result import THOROUGH, Depth, Diagnosis, PodPlacement
 from extender.diagnosis.shadow import ShadowDecision, shadow_decision
 from extender.diagnosis.waiting_sharers import sharers_that_need_nodes
 from extender.engine.missing_metrics import policy_states_of, policy_warning
@@ -105,6 +105,9 @@ class Explainer:
         """Return only the diagnosis of a pod that is in the cluster."""
         return diagnose(self._state, pod, now, depth)
 
+    def waits_its_turn(self, pod: Pod, diagnosis: Diagnosis) -> bool:
+        return waits_its_turn(self._state, pod, diagnosis)
+
     def dry_run(self, pods: Sequence[PendingPod], now: float) -> DryRunResult:
         """Say what would happen if these pods were created. See `DRY_RUN_PREFIX` for their UIDs."""
         return dry_run(self._state, pods, now)
@@ -151,8 +154,7 @@ class Explainer:
     def _answer(self, assessment: Assessment, now: float) -> Answer:
         state, (pending, gang, _) = self._state, assessment
         diagnosis, position = diagnosis_of(state, assessment, now, THOROUGH), None
-        was_tried = diagnosis.status is SchedulingStatus.WAITING and diagnosis.funnel
-        if was_tried and is_queueable(state, pending.pod):
+        if waits_its_turn(state, pending.pod, diagnosis):
             pods = [each.pod for each in assessment.members]
             position = queue_position(state, (gang or pending).key, pods or [pending.pod])
         message = pending.scheduler_message.message

@@ -26,7 +26,7 @@ from extender.state.state import SchedulerState
 
 CONFINING = (
     *(Refusal.VOLUME_UNREACHABLE, Refusal.NO_VOLUME, Refusal.NO_STORAGE),
-    *(Refusal.POD_AFFINITY, Refusal.NO_SPREAD_LABEL),
+    *(Refusal.POD_AFFINITY, Refusal.NO_SPREAD_LABEL, Refusal.RESERVED),
 )
 """The refusals of cluster rules that no eviction cures."""
 

@@ -16,9 +16,14 @@ from itertools import islice
 
 from extender.diagnosis.diagnose import diagnose
 from extender.diagnosis.messages.placed import placed_words
+from extender.diagnosis.messages.start_times import start_words
+from extender.diagnosis.queue_position import waits_its_turn
 from extender.diagnosis.result import BRIEF, SchedulingStatus
+from extender.diagnosis.start_times import kept_estimate
 from extender.engine.ownership import is_left_to_berth
 from extender.model.pod import Pod, RefusedBy
+from extender.model.start_estimate import StartEstimate
+from extender.replay.estimates import can_tell
 from extender.state.actions import RecordEvent
 from extender.state.journal import DecisionKind
 from extender.state.pods import PendingPod
@@ -77,7 +82,7 @@ class PodEvents:
 
     def messages(self, uids: Iterable[str], now: float) -> dict[str, str]:
         """Return the texts for as many of these pods as a round has room for. Changes nothing."""
-        by_key: dict[object, str] = {}
+        by_key: dict[object, tuple[str, bool]] = {}
         messages, table = dict[str, str](), self._state.index.table
         last_version = table.version + _EFFORT_PER_ROUND
         for pending in filter(None, map(self._state.store.pending.get, uids)):
@@ -85,7 +90,10 @@ class PodEvents:
                 if len(by_key) == _DIAGNOSES_PER_ROUND or table.version > last_version:
                     continue
                 by_key[key] = self._message(pending.pod, now)
-            messages[pending.key] = by_key[key]
+            words, lacks_room = by_key[key]
+            messages[pending.key] = words + (
+                self._start_words(pending.pod, now) if lacks_room else ""
+            )
         return messages
 
     def changed(self, messages: Mapping[str, str], now: float) -> list[RecordEvent]:
@@ -162,16 +170,23 @@ class PodEvents:
             apart and key,
         )
 
-    def _message(self, pod: Pod, now: float) -> str:
-        """Return the Event's text, or "" if the pod does not wait."""
+    def _message(self, pod: Pod, now: float) -> tuple[str, bool]:
+        """Return the Event's text, or "" if it does not wait, and whether it waits its turn."""
         found = diagnose(self._state, pod, now, BRIEF)
         if found.status is not SchedulingStatus.WAITING:
-            return ""
+            return "", False
         gang = self._state.store.unstarted_gang_of(pod)
         words = f"gang {gang.name}: {found.sentence}" if gang else found.sentence
         if found.suggestions:
             words += f". To start it: {found.suggestions[0].text}"
-        return words
+        return words, waits_its_turn(self._state, pod, found)
+
+    def _start_words(self, pod: Pod, now: float) -> str:
+        estimate = kept_estimate(self._state, pod, now)
+        if estimate is None and not can_tell(self._state):
+            estimate = StartEstimate(now)
+        words = start_words(estimate) if estimate else ""
+        return words and f". {words[0].upper()}{words[1:]}"
 
 
 def _event_if_due(last: _LastEvent, message: str, now: float) -> RecordEvent | None:

@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from functools import cache, partial
 from typing import NamedTuple
 
+from extender.diagnosis.result import Diagnosis, SchedulingStatus
 from extender.engine.ownership import is_left_to_berth
+from extender.engine.run_times import deferral_of
 from extender.index.allocations import AllocationState
 from extender.model.pod import Pod, Rank
 from extender.queues.order import QueueKey, QueueOrder
@@ -70,7 +72,7 @@ def queue_position(state: SchedulerState, key: str, pods: Iterable[Pod]) -> Queu
     surplus_of = cache(partial(Gang.next_surplus, held=state.index.holds.keys()))
 
     def order(unit: WaitingUnit) -> tuple[int, int, Rank]:
-        gang, rank = state.store.gang_of(unit.first), unit.first.rank
+        gang, rank = state.store.gang_of(unit.first), _rank_of(state, unit)
         return rank[0], surplus_of(gang) if gang and gang is not unit.gang else 0, rank
 
     others.sort(key=order)
@@ -80,6 +82,20 @@ def queue_position(state: SchedulerState, key: str, pods: Iterable[Pod]) -> Queu
     heads[own.queue] = ahead[0] if ahead else own
     before = _queues_before(state, heads, own.queue) if own.queue else []
     return QueuePosition(own.queue, len(ahead) + 1, len(in_queue) + 1, ahead[:_SHOWN], before)
+
+
+def _rank_of(state: SchedulerState, unit: WaitingUnit) -> Rank:
+    if (known := state.store.unit(unit.key)) and known.in_queue:
+        return known.rank
+    priority, queued_at, name = unit.first.rank
+    largest = max(unit.pods, key=lambda pod: pod.shape.milli)
+    return priority, queued_at + deferral_of(state, largest, len(unit.pods)), name
+
+
+def waits_its_turn(state: SchedulerState, pod: Pod, diagnosis: Diagnosis) -> bool:
+    """Say whether a pod has been tried, and lacks only room or quota."""
+    was_tried = diagnosis.status is SchedulingStatus.WAITING and bool(diagnosis.funnel)
+    return was_tried and is_queueable(state, pod)
 
 
 def is_queueable(state: SchedulerState, pod: Pod) -> bool:

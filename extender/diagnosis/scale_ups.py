@@ -168,7 +168,7 @@ def _may_have_nodes(pod: Pod) -> bool:
 
 
 def _first_member(gang: Gang) -> Pod:
-    return min(gang.pending.values(), key=lambda each: each.rank).pod
+    return min(gang.pending.values(), key=lambda each: each.pod.rank).pod
 
 
 def _name_for(gang: Gang) -> str:

@@ -15,8 +15,10 @@ from extender.engine.lifecycle import (
     victims_left,
 )
 from extender.engine.recorded_minimums import note_minimums
+from extender.engine.run_times import learn_run_time
 from extender.engine.store_updates import review_gangs, store_pod
 from extender.engine.verbs.bind import bind_if_complete
+from extender.engine.waits import note_start
 from extender.index.allocations import Allocation, AllocationState
 from extender.model.pod import HOLDER_POD_SHAPE, Pod, PodPhase
 from extender.queues.limits import exceeded_by_resize
@@ -28,6 +30,7 @@ from extender.state.units import Plan
 
 def put_bound_pod(state: SchedulerState, pod: Pod, now: float) -> None:
     old, pending = state.store.pods.get(pod.uid), state.store.pending.get(pod.uid)
+    note_start(state, pending, now)
     emptied = store_pod(state, pod)
     if pending:
         finish(state, pending)
@@ -50,6 +53,7 @@ def put_bound_pod(state: SchedulerState, pod: Pod, now: float) -> None:
         # It may be the neighbour that a pod waits for, or even out a spread.
         state.scheduling_queue.activate_all()
     drop_broken_plans(state, pod.node)
+    learn_run_time(state, old, pod, now)
     if old and old.gang != pod.gang:
         review_gangs(state, old)
     review_gangs(state, pod, emptied)

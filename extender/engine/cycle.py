@@ -7,6 +7,7 @@ bounded, as the verbs wait for it.
 from functools import cache
 
 from extender.engine.admission import review_admissions
+from extender.engine.advance_reservations import review_reservations
 from extender.engine.allocate.allocate import allocate, awaits_search
 from extender.engine.allocate.expected_members import review_expected_members
 from extender.engine.allocate.gang_events import report_waiting_gangs
@@ -26,13 +27,15 @@ from extender.engine.evict.node_pressure import relieve_node_pressure
 from extender.engine.evict.preemption_round import run_preemption_round
 from extender.engine.evict.quota_splits import resolve_quota_splits
 from extender.engine.evict.replacements import expire_replacements
+from extender.engine.evict.reserved_nodes import clear_reserved_nodes
 from extender.engine.evict.stale_gangs import evict_stale_gangs
 from extender.engine.evict.start_timeouts import review_starts
-from extender.engine.lifecycle import drop_misplaced_plans, enqueue, reclassify, requeue
+from extender.engine.lifecycle import drop_misplaced_plans, enqueue, rank_again, reclassify, requeue
 from extender.engine.metric_events import review_lending, review_policies
 from extender.engine.pruning import prune
 from extender.engine.queue_events import review_queues
 from extender.engine.recorded_minimums import record_minimums
+from extender.engine.run_times import review_guesses
 from extender.state.state import SchedulerState
 from extender.state.units import UnitPhase
 
@@ -50,6 +53,7 @@ def run_cycle(state: SchedulerState, now: float, *, watches_live: bool = True) -
         return
     state.watches_live = watches_live
     review_queues(state, now)
+    review_reservations(state, now)
     review_policies(state, now)
     review_lending(state, now)
     follow_up_evictions(state, now)
@@ -58,6 +62,7 @@ def run_cycle(state: SchedulerState, now: float, *, watches_live: bool = True) -
         requeue(state, unit)
     if state.timers.sweep.restart_if_due(now):
         _sweep(state, now)
+    rank_again(state)
     state.preemption_budget.refill(now)
     allocate(state, now)
     plan_ahead(state, now)
@@ -92,6 +97,7 @@ def _review(state: SchedulerState, now: float) -> None:
     expire_reservations(state, now)
     relieve_node_pressure(state, now)
     deschedule(state, now)
+    clear_reserved_nodes(state, now)
     state.past_usage.count(state.unix_time(now))
     state.telemetry.recent_pods.settle(state.unix_time(now) - state.config.settle_seconds)
 
@@ -119,6 +125,7 @@ def _sweep(state: SchedulerState, now: float) -> None:
     for unit in store.units():
         if unit.backoff and unit.backoff.until <= long_ago:
             unit.backoff = None
+    review_guesses(state)
     state.node_pressure.forget_old(now)
     state.protections.forget_expired(state.unix_time(now))
     state.scheduling_queue.activate_all()

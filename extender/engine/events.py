@@ -7,6 +7,7 @@ equals one rebuilt from scratch, and every hold that it broke on its own node is
 from collections.abc import Mapping, Set
 from functools import cache
 
+from extender.engine.advance_reservations import review_reservations
 from extender.engine.allocate.expected_members import note_loss
 from extender.engine.allocate.withheld_nodes import forget_node
 from extender.engine.bound_pods import on_allocation_freed, put_bound_pod
@@ -18,6 +19,7 @@ from extender.engine.devices.claims import note_claims
 from extender.engine.devices.observed import note_node_report
 from extender.engine.lifecycle import drop_broken_plans, drop_plan, finish, review_node
 from extender.engine.pending_pods import consider, put_pending_pod
+from extender.engine.run_times import learn_run_time
 from extender.engine.store_updates import as_known, review_gangs
 from extender.engine.verbs.bind import bind_if_allocated
 from extender.index.allocations import AllocationState
@@ -133,6 +135,7 @@ def forget_pod(state: SchedulerState, uid: str, now: float) -> None:
         if allocation.state is AllocationState.BINDING:
             state.outbox.append(FinishBind(uid, f"pod {pod.key} was deleted"))
         on_allocation_freed(state, allocation, now)
+    learn_run_time(state, pod, None, now)
     review_gangs(state, pod, emptied)
     note_loss(state, pod, None, now)
 
@@ -165,6 +168,7 @@ def mark_synced(state: SchedulerState, now: float) -> None:
     """Begin deciding, and take up the pods that were pending before Berth started."""
     state.listed = state.synced = True
     mark_foreign_claims_again(state)
+    review_reservations(state, now)
     fits = cache(state.fits)
     for pending in list(state.store.pending.values()):
         consider(state, pending, fits, now)

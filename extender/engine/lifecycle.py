@@ -18,6 +18,7 @@ docs/design/life-cycle.md explains it, and lists the timers. Between calls these
 - A unit that has a plan is not queued, and has no reservation.
 """
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 
@@ -25,6 +26,7 @@ from msgspec.structs import replace
 
 from extender.engine.allocate.nomination import is_large_gang, may_nominate, nominate
 from extender.engine.ownership import waits_for_berth
+from extender.engine.run_times import enforced_seconds, update_deferral
 from extender.index.allocations import AllocationState
 from extender.model.pod import Pod
 from extender.model.refusal import PodRefusal, Refusal
@@ -38,6 +40,8 @@ from extender.state.state import SchedulerState
 from extender.state.timers import doubled
 from extender.state.units import Backoff, Plan, Unit
 
+_RANKED_PER_CYCLE = 256
+
 
 def enqueue(state: SchedulerState, unit: Unit) -> None:
     """Have the cycle find room for a unit. A pod that must start with its gang queues the gang."""
@@ -48,7 +52,7 @@ def enqueue(state: SchedulerState, unit: Unit) -> None:
     elif isinstance(unit, Gang) and unit.starts_together:
         unit.extras_released = False
         if unit.is_adopted and unit.plan is None:
-            _enqueue_gang(state, unit)
+            _enqueue_gang(state, unit, unit.key)
 
 
 def requeue(state: SchedulerState, unit: Unit) -> None:
@@ -65,6 +69,7 @@ def requeue(state: SchedulerState, unit: Unit) -> None:
 
 def dequeue(state: SchedulerState, unit: Unit) -> None:
     state.scheduling_queue.remove(unit)
+    unit.last_refusal = None
 
 
 def start_plan(state: SchedulerState, unit: Unit, pods: Iterable[Pod], now: float) -> Plan:
@@ -91,7 +96,7 @@ def start_plan(state: SchedulerState, unit: Unit, pods: Iterable[Pod], now: floa
         open_gate(state, state.store.pending[uid])
     plan.protected = had_room or unit.key in reservations.by_key
     if (starving := reservations.starving.get(unit.key)) and starving.claim is Claim.STARVING:
-        until = state.unix_time(now) + state.config.starvation_seconds
+        until = state.unix_time(now) + state.config.least_starvation_seconds
         state.protections.reclaim_immune_until.update(dict.fromkeys(plan.members, until))
     end_reservation(state, unit.key)
     return plan
@@ -225,6 +230,27 @@ def reclassify(state: SchedulerState, unit: Unit) -> bool:
     return has_moved
 
 
+def join_equivalent_gangs(state: SchedulerState, gang: Gang) -> None:
+    """Put a queued gang that was just tried in the class of those that would fare alike.
+
+    A gang is queued in a class of its own after every change, as comparing it costs as much as an
+    attempt.
+    """
+    if gang.in_queue and state.scheduling_queue.class_of(gang) != (
+        class_ := _gang_class(state, gang)
+    ):
+        _enqueue_gang(state, gang, class_)
+
+
+def rank_again(state: SchedulerState) -> None:
+    """Move some units whose place may have changed with a Queue, a guess or a Reservation."""
+    queue = state.scheduling_queue
+    batch, queue.to_rank[-_RANKED_PER_CYCLE:] = queue.to_rank[-_RANKED_PER_CYCLE:], []
+    for unit in batch:
+        if unit.in_queue:
+            enqueue(state, unit)
+
+
 def review_node(state: SchedulerState, node: str) -> None:
     """Follow a change that may free room on a node, or move its holds' predicted GPUs."""
     drop_broken_plans(state, node)
@@ -311,16 +337,32 @@ def _enqueue_pod(state: SchedulerState, pending: PendingPod) -> None:
         return
     class_ = _class_of(state, pending)
     need, surplus = state.queues.usage.max_charge(pod), _surplus_of(state, state.store.gang_of(pod))
-    # One that has preempted needs the same room as its class, but may not preempt when they may.
-    own_line = pending.key if pending.preemption and pending.preemption.attempts else ""
-    is_gated = pending.gate is GateState.CLOSED
-    queue_key = _queue_key(pod)._replace(is_gated=is_gated, own_line=own_line)
-    state.scheduling_queue.add(pending, class_, queue_key, need, surplus)
+    update_deferral(state, pending)
+    state.scheduling_queue.add(pending, class_, _queue_key(state, pending, pending), need, surplus)
 
 
 def _class_of(state: SchedulerState, pending: PendingPod) -> Hashable:
     has_room_of_its_own = pending.key in state.reservations.by_key
-    return pending.key if has_room_of_its_own else _equivalence_class(state, pending)
+    gang_key = pending.pod.gang and pending.pod.gang.key
+    return pending.key if has_room_of_its_own else (gang_key, _equivalence_class(state, pending))
+
+
+def _gang_class(state: SchedulerState, gang: Gang) -> Hashable:
+    """Only a flat gang that needs all its members, and lacks only room, is like others."""
+    members, refusal = gang.pending.values(), gang.last_refusal
+    if not (refusal and refusal.refusal is Refusal.GANG_DOES_NOT_FIT):
+        return gang.key
+    if gang.parent or gang.children or gang.started or len(members) != gang.min_available.pods:
+        return gang.key
+    if gang.key in state.reservations.by_key or state.reservations.of_gang(gang.name):
+        return gang.key
+    if any(
+        each.pod.later_stages or each.pod.inter_pod or each.pod.volume_claims for each in members
+    ):
+        return gang.key
+    if len({_queue_key(state, gang, each) for each in members}) > 1:
+        return gang.key
+    return frozenset(Counter(_equivalence_class(state, each) for each in members).items())
 
 
 def _equivalence_class(state: SchedulerState, pending: PendingPod) -> Hashable:
@@ -332,22 +374,23 @@ def _equivalence_class(state: SchedulerState, pending: PendingPod) -> Hashable:
     return (
         key,
         pod.priority,
-        pod.gang and (pod.gang.key, pod.gang.topology_requests),
+        pod.gang and pod.gang.topology_requests,
         (pod.unevaluated, pending.vouched),
-        (pod.traits.deadline_seconds, pod.traits.preemption_delay_seconds),
+        (bool(pod.queued), pod.traits.preemption_delay_seconds),
         pod.unresolvable,
     )
 
 
-def _enqueue_gang(state: SchedulerState, gang: Gang) -> None:
+def _enqueue_gang(state: SchedulerState, gang: Gang, class_: Hashable) -> None:
     """Queue a gang. For its order, the members that it lacks are taken to be like its first."""
     queue_key, need = QueueKey("", "", non_preemptible=False), {}
     if first := next(iter(gang.pending.values()), None):
         missing = max(gang.min_available.pods - gang.started, 1)
-        charge, queue_key = state.queues.usage.max_charge(first.pod), _queue_key(first.pod)
+        charge, queue_key = state.queues.usage.max_charge(first.pod), _queue_key(state, gang, first)
         need = {resource: amount * missing for resource, amount in charge.items()}
     surplus = _surplus_of(state, gang.parent and gang.root)
-    state.scheduling_queue.add(gang, gang.key, queue_key, need, surplus)
+    update_deferral(state, gang)
+    state.scheduling_queue.add(gang, class_, queue_key, need, surplus)
 
 
 def _surplus_of(state: SchedulerState, gang: Gang | None) -> Callable[[], int] | None:
@@ -355,5 +398,15 @@ def _surplus_of(state: SchedulerState, gang: Gang | None) -> Callable[[], int] |
     return partial(gang.next_surplus, state.index.holds.keys()) if gang else None
 
 
-def _queue_key(pod: Pod) -> QueueKey:
-    return QueueKey(pod.traits.queue, pod.namespace, pod.non_preemptible)
+def _queue_key(state: SchedulerState, unit: Unit, member: PendingPod) -> QueueKey:
+    # One that has preempted needs the same room as its class, but may not preempt when they may.
+    pod, own_line = member.pod, unit.key if unit.preemption and unit.preemption.attempts else ""
+    return QueueKey(
+        pod.traits.queue,
+        pod.namespace,
+        pod.non_preemptible,
+        member.gate is GateState.CLOSED,
+        own_line,
+        pod.traits.runtime_seconds,
+        enforced_seconds(state, pod),
+    )

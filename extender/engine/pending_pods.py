@@ -20,6 +20,7 @@ from extender.engine.lifecycle import (
 from extender.engine.ownership import comes_through_berth, should_adopt
 from extender.engine.store_updates import adopt_gang_of, as_known, review_gangs, store_pod
 from extender.engine.verbs.bind import bind_if_allocated
+from extender.engine.waits import note_arrival
 from extender.model.pod import Pod, RefusedBy
 from extender.placement.key import PlacementKey
 from extender.state.actions import RecordQueueTime
@@ -144,9 +145,12 @@ def _adopt(state: SchedulerState, pending: PendingPod, now: float) -> None:
     pod = pending.pod
     if not pending.adopted:
         if evicted := match_replacement(state, pod, now):
-            state.store.put(pod := replace(pod, queued=evicted.queued or evicted.created))
+            has_overrun = evicted.overruns_at <= state.unix_time(now)
+            queued = pod.created if has_overrun else evicted.queued or evicted.created
+            state.store.put(pod := replace(pod, queued=queued))
             state.outbox.append(RecordQueueTime(pod))
         back_off_if_overusing(state, pending, now)
+        note_arrival(state, pod, now)
     pending.adopted = True
     if not comes_through_berth(state, pod):
         update_demand(state, pending)

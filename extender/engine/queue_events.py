@@ -1,6 +1,7 @@
 """The handlers for Queues and disruption budgets, and Events for pods that a Queue holds up."""
 
 from extender.engine.admission import review_admissions
+from extender.engine.advance_reservations import review_reservations
 from extender.engine.allocate.scheduling_gate import gate_refusal
 from extender.model.preemption import DisruptionBudget
 from extender.model.queue import Queue
@@ -31,6 +32,7 @@ def settle_snapshot(state: SchedulerState, now: float) -> None:
     """Do for a saved cluster what the cycle would have done. No Queue of it is still to come."""
     review_admissions(state, now)
     state.queues.review_orphans(now, grace_seconds=0)
+    review_reservations(state, now)
 
 
 def review_queues(state: SchedulerState, now: float) -> None:
@@ -44,6 +46,7 @@ def review_queues(state: SchedulerState, now: float) -> None:
         for pending in state.store.pending.values():
             if pending.adopted and (pending.queue_message or queues.rejection(pending.pod)):
                 checks.setdefault(pending, now + state.config.scheduler_lag_seconds)
+        state.scheduling_queue.to_rank = list(state.scheduling_queue)
         state.scheduling_queue.activate_all()
     # The check is delayed, as a pod and its Queue are often created together.
     for unit in checks.pop_due(now, _CHECKS_PER_CYCLE):

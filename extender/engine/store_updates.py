@@ -24,7 +24,7 @@ def as_known(state: SchedulerState, pod: Pod) -> Pod:
     if pod.detached and known and known.traits.fails_on_exit and not pod.traits.owner:
         pod = replace(pod, traits=known.traits, gang=known.gang, controller=known.controller)
     pod = _with_known_admission(state, pod, known)
-    queued = known.queued if known else ""
+    queued = known.queued if known else 0
     return replace(pod, queued=queued) if state.synced and pod.queued != queued else pod
 
 

@@ -14,6 +14,7 @@ What must hold:
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Protocol
 
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.data_locality import DataLocality
@@ -33,6 +34,14 @@ from extender.model.pod import Pod
 
 AllocationListener = Callable[[Allocation, Node | None, int], None]
 """Called with an allocation, its node if that exists, and +1 as it comes or -1 as it goes."""
+
+
+class NodeWindows(Protocol):
+    """What the Reservation objects mean for a pod, as sets of nodes."""
+
+    def closed_to(self, pod: Pod) -> bytes: ...
+
+    def avoided_by(self, pod: Pod) -> bytes: ...
 
 
 class Index:
@@ -65,6 +74,8 @@ class Index:
         self.degraded_nodes: set[str] = set()
         """The nodes whose own objects show an unhealthy GPU."""
         self.refused_gpus = RefusedGpus(self.table)
+        self.node_windows: NodeWindows | None = None
+        """Set while any node is reserved."""
         self._node_names: NodeNames | None = None
         self._deferred: dict[str, NodeInfo] | None = None
         """Inside `batch`: the nodes to publish at its end."""

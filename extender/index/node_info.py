@@ -341,5 +341,5 @@ def _add(totals: dict[str, int], name: str, amount: int) -> None:
         totals.pop(name, None)
 
 
-def _kubelet_order(allocation: Allocation) -> tuple[int, int, str, str]:
+def _kubelet_order(allocation: Allocation) -> tuple[int, int, int, str]:
     return (allocation.state, allocation.sequence, allocation.pod.created, allocation.pod.uid)

@@ -1,8 +1,8 @@
 """Picks the waiting work to try next, across the tree of queues.
 
 `queues.order` describes the head of each line of waiting work. Each queue puts up its best head, by
-priority, then by how far beyond its gang's minimum it is, then by age. Siblings are compared by
-`_order_key`, and the winner's head goes up to stand for their parent.
+priority, then by how far beyond its gang's minimum it is, then by due time. Siblings are compared
+by `_order_key`, and the winner's head goes up to stand for their parent.
 """
 
 import numpy as np
@@ -23,7 +23,7 @@ from extender.kernels.queue_usage import (
 )
 from extender.model.queue import UNLIMITED
 
-QUEUE, PRIORITY, SURPLUS, QUEUED_AT, IS_NON_PREEMPTIBLE, IS_AT_LIMIT = range(
+QUEUE, PRIORITY, SURPLUS, DUE_AT, IS_NON_PREEMPTIBLE, IS_AT_LIMIT = range(
     BASIC_RESOURCES, BASIC_RESOURCES + 6
 )
 """A head's columns, after its basic resources."""
@@ -43,7 +43,7 @@ def _ranks_before(heads: _Ints, one: int, other: int) -> bool:
         return bool(heads[one, PRIORITY] > heads[other, PRIORITY])
     if heads[one, SURPLUS] != heads[other, SURPLUS]:
         return bool(heads[one, SURPLUS] < heads[other, SURPLUS])
-    return bool(heads[one, QUEUED_AT] < heads[other, QUEUED_AT])
+    return bool(heads[one, DUE_AT] < heads[other, DUE_AT])
 
 
 @njit(cache=True, nogil=True)

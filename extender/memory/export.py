@@ -19,6 +19,7 @@ from extender.memory.records import (
     SavedStartFailure,
     SavedUnit,
 )
+from extender.memory.run_times import export_run_times
 from extender.model.gpu_links import indices_of
 from extender.placement.node_set import in_node_set
 from extender.preemption.preemptor import PLACEHOLDER_PREFIX
@@ -61,6 +62,7 @@ def export_memory(state: SchedulerState, now: float) -> Memory:
             for name in state.queues.by_name
             if (parts := state.past_usage.applied(name))
         },
+        run_times=export_run_times(state),
         metrics=_metrics(state, now),
         violations=_violations(state),
         lending=_lending(state),

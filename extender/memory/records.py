@@ -4,9 +4,11 @@ Within a version of the format, fields are only ever added, and each has a defau
 by UID, and times are Unix times. This module imports no kernel, so a file can be read without them.
 """
 
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
+
+_Seconds = Annotated[int, Meta(ge=1, le=1 << 40)]
 
 
 class _Record(Struct, rename="camel", omit_defaults=True):
@@ -119,6 +121,24 @@ class SavedMetric(_Record):
     """For a metric of GPUs: the index and UUID that go with each value."""
 
 
+class SavedJobClass(_Record):
+    """The last run times of one class of jobs."""
+
+    namespace: str
+    word: str
+    milli: int
+    seconds: list[_Seconds]
+
+
+class SavedRunTimes(_Record):
+    """The run times that were learnt, oldest first. A ConfigMap has the same record."""
+
+    seconds: list[_Seconds] = []
+    classes: list[SavedJobClass] = []
+    percents: list[Annotated[int, Meta(ge=0, le=1 << 50)]] = []
+    """How much of their stated times jobs have used."""
+
+
 class Memory(_Record):
     """What Berth knew that no object in the cluster says."""
 
@@ -148,6 +168,7 @@ class Memory(_Record):
     mix: list[SavedGpuRequest] = []
     mix_since: list[SavedGpuRequest] = []
     usage: dict[str, dict[str, float]] = {}
+    run_times: SavedRunTimes = field(default_factory=SavedRunTimes)
     metrics: dict[str, SavedMetric] = {}
     violations: dict[str, dict[str, list[list[str]]]] = {}
     """By policy and strategy: the nodes that violate each rule."""

@@ -23,6 +23,7 @@ from extender.index.allocations import NOWHERE, Allocation, AllocationState
 from extender.index.workload_mix import GpuRequest
 from extender.memory.export import protection_deadlines
 from extender.memory.records import Memory, SavedGpuRequest, SavedHold, SavedPlan, SavedReservation
+from extender.memory.run_times import restore_run_times
 from extender.model.gpu_health import GpuId
 from extender.model.gpu_links import mask_of
 from extender.model.gpus import GpuShare
@@ -50,6 +51,7 @@ def restore_memory(state: SchedulerState, memory: Memory) -> None:
     """Restore it all. The clock must read Unix time, and stand at `memory.taken_at`."""
     now = memory.taken_at
     _restore_metrics(state, memory)
+    restore_run_times(state, memory.run_times)
     _restore_pending_pods(state, memory)
     _restore_evictions(state, memory)
     for plan in memory.plans:

@@ -7,6 +7,7 @@ says only what the object does: where Berth means to put it is an `Allocation` i
 are cached by shape, so anything that a node rule or score reads of a pod must be a field of it.
 """
 
+import math
 from collections.abc import Iterable
 from enum import Enum, StrEnum, auto
 
@@ -29,8 +30,8 @@ from extender.model.volumes import ClaimRef
 
 DEFAULT_SCHEDULER = "default-scheduler"
 
-Rank = tuple[int, str, str]
-"""A sort key, lowest first: minus the priority, the time of first queueing, then the name."""
+Rank = tuple[int, int, str]
+"""A sort key, lowest first: minus the priority, a Unix time, then the name."""
 
 
 class Strictness(StrEnum):
@@ -201,10 +202,10 @@ class Pod(Struct, frozen=True, gc=False):
     scheduler: str = ""
     priority: int = 0
     """The priority that Berth goes by: see `BATCH_PRIORITY_OFFSET`."""
-    created: str = ""
-    """RFC 3339 in UTC, which sorts by time."""
-    queued: str = ""
-    """If it replaces an evicted pod: when that one was first queued, in the same form."""
+    created: int = 0
+    """In Unix time, as are the other times. 0 if not known."""
+    queued: int = 0
+    """If it replaces an evicted pod: since when it counts as queued."""
     gang: Membership | None = None
     recorded_minimums: tuple[MinAvailable, ...] = ()
     """For a bound member: `gang.minimums` as they were when its gang last met them."""
@@ -223,13 +224,13 @@ class Pod(Struct, frozen=True, gc=False):
     """The key of the claim that kube-scheduler made for its `nvidia.com/gpu`, on a DRA node."""
     controller: str = ""
     """The UID of a gang member's workload. With `finished`, it tells one run from the next."""
-    finished: str = ""
+    finished: int = 0
     """When the last container of a succeeded pod ended."""
     node: str = ""
     nominated_node: str = ""
     """For another scheduler's pending pod: the node on which that scheduler made room for it."""
     since: int = 0
-    """In Unix time: when it started if it is bound, else when it was created. 0 if not known."""
+    """When it started if it is bound, else when it was created."""
     recorded_gpus: int = 0
     """The mask of the devices written on its Binding, or 0."""
     holder_pod_names: tuple[str, ...] = ()
@@ -257,7 +258,7 @@ class Pod(Struct, frozen=True, gc=False):
     terminating: bool = False
     grace_seconds: int = 0
     gone_by: int = 0
-    """In Unix time: the end of a terminating pod's grace period."""
+    """The end of a terminating pod's grace period."""
     has_other_gate: bool = False
     """The pod has a scheduling gate that is not Berth's."""
     has_queue_gate: bool = False
@@ -330,12 +331,19 @@ class Pod(Struct, frozen=True, gc=False):
         return self.non_preemptible if self.traits.admission else self.wants_protection
 
     @property
+    def overruns_at(self) -> float:
+        """For a bound pod: the Unix time from which it is past its stated run time."""
+        runtime = self.traits.runtime_seconds
+        return self.since + runtime if runtime and self.since else math.inf
+
+    @property
     def has_soft_preferences(self) -> bool:
         """Whether the pod has preferences that kube-scheduler scores too."""
         return bool(self.shape.preferences or self.shape.constraints.preferred)
 
     @property
     def rank(self) -> Rank:
+        """By priority and age. The rank of its unit also goes by size and run time."""
         return (-self.priority, self.queued or self.created, self.key)
 
 
@@ -344,6 +352,12 @@ def admitted_as(pod: Pod, admission: Admission | None, peer_key: str = "") -> Po
     if (pod.traits.admission, pod.traits.peer_do_not_disrupt_key) == (admission, peer_key):
         return pod
     return replace(pod, traits=_traits_admitted_as(pod.traits, admission, peer_key))
+
+
+def with_runtime(pod: Pod, seconds: int) -> Pod:
+    if pod.traits.runtime_seconds == seconds:
+        return pod
+    return replace(pod, traits=replace(pod.traits, runtime_seconds=seconds))
 
 
 def with_minimums_recorded(pod: Pod) -> Pod:

@@ -64,6 +64,8 @@ class PreemptionTraits(Struct, frozen=True, cache_hash=True):
     """How long the pod waits before anything is evicted for it."""
     deadline_seconds: int = 0
     """The longest that the pod runs, or 0 if that is not known."""
+    runtime_seconds: int = 0
+    """The run time that it states, or 0. That of a bound pod may be from its Queue."""
     owner: str = ""
     """The UID of the controller that would replace it."""
     if_evicted: EvictionEffect = EvictionEffect(Recovery.REPLACED)

@@ -5,6 +5,7 @@ GPUs are in thousandths here, since a quota may be a part of one.
 
 import re
 from collections.abc import Mapping
+from enum import StrEnum
 
 from msgspec import Struct
 
@@ -16,6 +17,14 @@ UNLIMITED = 1 << 62
 
 MODEL_PREFIX = f"{GPU}/"
 """Followed by a GPU model's name, the resource name for GPUs of that model."""
+
+
+class JobOrder(StrEnum):
+    """The order of waiting jobs of one priority."""
+
+    SIZE = "size"
+    """Small and short jobs pass others, for a limited time."""
+    AGE = "age"
 
 
 class NamespaceRule(Struct, frozen=True):
@@ -55,6 +64,12 @@ class Queue(Struct, frozen=True):
     """How long its pods run before they may be preempted, or reclaimed. None inherits."""
     reclaim_after_applies_to_all: bool = True
     """Whether `reclaim_after_seconds` also holds against queues outside its parent."""
+    default_runtime_seconds: int = 0
+    """The run time of jobs that state none. 0 inherits."""
+    max_runtime_seconds: int = 0
+    """The most that a job may state, here or below. 0 is unlimited."""
+    order: JobOrder | None = None
+    """None inherits."""
     namespaces: NamespaceRule | None = None
     """None admits any namespace."""
     created: str = ""

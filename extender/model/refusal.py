@@ -69,6 +69,7 @@ class Refusal(IntEnum):
         "node lacks a label of the pod's topology spread constraints",
         "lacks a topology label",
     )
+    RESERVED = 84, "node is reserved for a Queue or for maintenance", "is reserved"
     CORDONED = 2, "node is cordoned", "is cordoned"
     TAINTED = 3, "node has a taint that the pod does not tolerate"
     DRIVER_UPGRADE = (

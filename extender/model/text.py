@@ -1,7 +1,12 @@
 """Users' text in messages: cutting it to length, and finding the name that was probably meant."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
+
+import numpy as np
+
+_NAMES_SHOWN = 3
 
 MAX_MESSAGE_CHARS = 1000
 
@@ -40,3 +45,21 @@ def closest_name(name: str, known: Iterable[str]) -> str | None:
         best = max(best, (matcher.ratio(), each))
         pairs += len(name) * len(each)
     return best[1] or None
+
+
+def go_duration(seconds: int) -> str:
+    """Write a time as a manifest has it, such as "1h30m"."""
+    parts = ((seconds // 3600, "h"), (seconds // 60 % 60, "m"), (seconds % 60, "s"))
+    return "".join(f"{number}{unit}" for number, unit in parts if number) or "0"
+
+
+def clock_words(unix_time: float) -> str:
+    """Write a time as "2027-01-12 09:00:00 UTC"."""
+    return f"{np.datetime64(math.ceil(unix_time), 's')} UTC".replace("T", " ", 1)
+
+
+def listed(names: Sequence[str], conjunction: str = "and") -> str:
+    """Return "a, b and c", or for a long list "a, b, c and 7 more"."""
+    if len(names) > _NAMES_SHOWN + 1:
+        return f"{', '.join(names[:_NAMES_SHOWN])} {conjunction} {len(names) - _NAMES_SHOWN} more"
+    return f" {conjunction} ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))

@@ -32,11 +32,13 @@ class PlacementKey(NamedTuple):
     topology_requests: tuple[TopologyRequest, ...] = ()
     """If there are any, they replace the pod's own: they have those that it implies, too."""
     is_unwired: bool = False
+    reserved: bytes = b""
+    """The `node_set` that Reservation objects close to the pod."""
 
     @property
     def has_cluster_rules(self) -> bool:
         """Whether any rule of `cluster_rules/` concerns the pod."""
-        return self.volumes is not None or self.relations is not None
+        return self.volumes is not None or self.relations is not None or bool(self.reserved)
 
     @property
     def claim_refusal(self) -> PodRefusal | None:
@@ -66,7 +68,11 @@ def members_of(index: Index, pods: Sequence[tuple[Pod, bytes]]) -> list[Member]:
         PlacementKey(pod.shape, withheld, needs, related, is_unwired=bool(pod.gpu_env_error))
         for (pod, withheld), needs, related in zip(pods, volumes, relations, strict=True)
     ]
-    if len(pods) > 1 and any(key.has_cluster_rules for key in keys):
+    has_rules = any(key.has_cluster_rules for key in keys)
+    if windows := index.node_windows:
+        closed = map(windows.closed_to, only_pods)
+        keys = [key._replace(reserved=own) for key, own in zip(keys, closed, strict=True)]
+    if len(pods) > 1 and has_rules:
         implied = implied_requests(index, only_pods, volumes, relations)
         keys = [
             key._replace(topology_requests=implied.get(pod.uid, ()))

@@ -1,5 +1,7 @@
 """Sets of nodes as a bit per row, which can be compared and used as keys."""
 
+from itertools import zip_longest
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,6 +19,10 @@ def updated_node_set(
     marks[add] = True
     marks[remove] = False
     return np.packbits(marks).tobytes().rstrip(b"\0")
+
+
+def union_of(one: bytes, other: bytes) -> bytes:
+    return bytes(a | b for a, b in zip_longest(one, other, fillvalue=0))
 
 
 def _unpacked(node_set: bytes, rows: NDArray[np.int32]) -> NDArray[np.uint8]:

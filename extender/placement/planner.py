@@ -31,7 +31,7 @@ from extender.placement.gang.pod_sets import Peers
 from extender.placement.gang.search import GangSearch
 from extender.placement.gpu_quotas import GpuQuotas
 from extender.placement.key import Member, PlacementKey, members_of
-from extender.placement.node_set import updated_node_set
+from extender.placement.node_set import in_node_set, union_of, updated_node_set
 from extender.placement.quota import has_gpu_kind, place_within_limits
 from extender.placement.ranking import Ranking
 from extender.placement.rules import RULES
@@ -90,6 +90,16 @@ class Planner:
                 return Shortfall(key, alike, 0, rejection=key.claim_refusal)
         if rejection := self.rejection([pod for pod, _ in members]):
             return Shortfall(members[0][1], len(members), 0, rejection=rejection)
+        if (windows := self._index.node_windows) and (avoided := windows.avoided_by(members[0][0])):
+            wider = {
+                key: key._replace(withheld=union_of(key.withheld, avoided))
+                for key in {k for _, k in members}
+            }
+            if self._place([(pod, wider[key]) for pod, key in members], peers, trial) is None:
+                return None
+        return self._place(members, peers, trial)
+
+    def _place(self, members: Sequence[Member], peers: Peers, trial: Trial) -> Shortfall | None:
         if self._queues:
             return place_within_limits(self._evaluator, self._queues, members, peers, trial)
         return GangSearch(self._evaluator, members, peers, trial).run()
@@ -112,8 +122,19 @@ class Planner:
         """Rank nodes for one pod, given its queue and where the rest of its gang is.
 
         A claim that cannot be used refuses no node here. If kube-scheduler offers any, it has seen
-        something that Berth has yet to.
+        something that Berth has yet to. With `closest`, nor do nodes pass that the pod avoids
+        because of a Reservation, unless no other does.
         """
+        ranking = self._rank_pod(pod, peers, rows, closest=closest)
+        if closest and (windows := self._index.node_windows):
+            is_avoided = in_node_set(windows.avoided_by(pod), ranking.rows)
+            if not (is_avoided | (ranking.verdicts != 0)).all():
+                ranking.refuse(is_avoided * np.uint8(Refusal.PLANNED_ELSEWHERE))
+        return ranking
+
+    def _rank_pod(
+        self, pod: Pod, peers: Peers, rows: NDArray[np.int32], *, closest: bool
+    ) -> Ranking:
         key = self.key_of(pod)
         exceeded = exceeded_limits_by_kind(self._queues, [pod]) if self._queues else []
         if not (pod.gang or exceeded or peers.placed):
@@ -141,7 +162,7 @@ class Planner:
         return rows
 
     def unmanaged_verdicts(self, pod: Pod, rows: NDArray[np.int32]) -> NDArray[np.uint8]:
-        """Check nodes for a pod that asks nothing of Berth: by holds and kubelet's policy."""
+        """Check nodes for a pod that asks nothing of Berth: by holds, Reservations and kubelet."""
         table, shape, verdicts = self._index.table, pod.shape, np.zeros(len(rows), np.uint8)
         if shape.containers and table.any_flags & STRICT:
             verdicts = self.rank(shape, rows).verdicts
@@ -156,6 +177,8 @@ class Planner:
                 own = InterPodConstraints(anti_affinity=relations.own.anti_affinity)
                 key = PlacementKey(shape, relations=replace(relations, own=own))
                 verdicts = np.where(verdicts, verdicts, self._evaluator.cluster_verdicts(key, rows))
+        if windows := self._index.node_windows:
+            verdicts[in_node_set(windows.closed_to(pod), rows)] = Refusal.RESERVED
         return verdicts
 
     def fitting_rows(self, key: PlacementKey) -> NDArray[np.int32]:

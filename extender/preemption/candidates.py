@@ -152,6 +152,12 @@ def _possible_reasons(policy: VictimPolicy) -> _Ints:
         if orphans := queues.orphan_rows():
             orphaned = np.isin(rows, orphans)
             reasons[orphaned & running_pods.preemptible(orphaned)] = PreemptionReason.RECLAIM
+    if PreemptionReason.OVERRUN in policy.allowed_reasons:
+        outranks = facts[:, PRIORITY] > policy.priority
+        if policy.queue:
+            outranks &= ~queued | (rows == policy.queue.row)
+        overruns = running_pods.overruns(policy.context.unix_time)
+        reasons[overruns & preemptible & ~outranks] = PreemptionReason.OVERRUN
     if PreemptionReason.STALE in policy.allowed_reasons:
         reasons[running_pods.slots_of(policy.context.protections.stale)] = PreemptionReason.STALE
     reasons[running_pods.has_trait(LEAVING)] = PreemptionReason.LEAVING

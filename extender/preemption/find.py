@@ -179,6 +179,11 @@ def _stages(policy: VictimPolicy) -> Iterator[tuple[set[PreemptionReason], set[P
     if policy.context.protections.stale:
         reasons = reasons | {PreemptionReason.STALE}
         yield reasons, {PreemptionReason.STALE}
+    # A job that was itself evicted ends no overrun, or two that overrun would never finish.
+    is_replacement = any(pod.queued for pod in policy.pods)
+    if not is_replacement and policy.context.running_pods.overruns(policy.context.unix_time).any():
+        reasons = reasons | {PreemptionReason.OVERRUN}
+        yield reasons, {PreemptionReason.OVERRUN}
     if policy.rules.best_entitlement >= Entitlement.WITHIN_FAIR_SHARE:
         reasons = reasons | {PreemptionReason.RECLAIM}
         yield reasons, {PreemptionReason.RECLAIM}

@@ -5,7 +5,8 @@ The searches ask `VictimPolicy` about one running pod at a time. `eviction_of` g
 1. Who must go with the pod, if it is in a gang.
 2. Whether those pods are Berth's to evict, and preemptible.
 3. Whether there is a reason: a reclaim between two queues, which `reclaim.py` decides, or else
-   `_preempt`, by priority. A stale gang needs neither this nor step 2.
+   `_preempt`, by priority. A stale gang needs neither this nor step 2, and a job past its stated
+   run time needs only a preemptor that it does not outrank.
 4. Whether anything protects them: a minimum runtime, a rollout, or `Protections`.
 
 `move_of` does the same for consolidation. An answer holds only for the scenario as it stands: each
@@ -35,6 +36,7 @@ from extender.preemption.scenario import (
 )
 from extender.queues.entitlement import (
     safe_from_outsider,
+    victim_entitlement,
 )
 from extender.queues.fair_share import Entitlement, FairShare
 from extender.queues.tree import QueueNode
@@ -99,6 +101,12 @@ class VictimPolicy:
             return None
         if PreemptionReason.STALE in self.allowed_reasons and self._is_stale(group):
             return self._unless_protected(group, Eligibility(PreemptionReason.STALE), scenario)
+        if PreemptionReason.OVERRUN in self.allowed_reasons and self._has_overrun(
+            group, allocation
+        ):
+            eligible = Eligibility(PreemptionReason.OVERRUN)
+            if disruption := self._unless_protected(group, eligible, scenario):
+                return disruption
         if not all(self._is_evictable(pod) or self._may_reclaim(pod) for pod in group.pods):
             return None
         eligibility = self._eligibility(group, allocation.node, scenario)
@@ -253,6 +261,22 @@ class VictimPolicy:
         stale = self.context.protections.stale
         return all(pod.uid in stale and not self._is_of_own_gang(pod) for pod in victim_group.pods)
 
+    def _has_overrun(self, victim_group: VictimGroup, allocation: Allocation) -> bool:
+        """Say whether the pods are past their time, and could not take the room straight back."""
+        pods, now = victim_group.pods, self.context.unix_time
+        if not all(pod.overruns_at <= now and self._is_evictable(pod) for pod in pods):
+            return False
+        queue = self._queues.queue_node_of(allocation.pod)
+        if not (queue and self.queue and queue is not self.queue):
+            if max(pod.priority for pod in pods) > self.priority:
+                return False
+            if queue is None or queue is self.queue:
+                return True
+        contested = self.rules.contested_resources([allocation])
+        theirs = victim_entitlement(self._fair_share, self.rules.paths_to(queue).victim, contested)
+        kind = self._queues.index.node_infos[allocation.node].kind
+        return theirs <= self.rules.entitlement_against(queue, kind)
+
     def _is_of_own_gang(self, pod: Pod) -> bool:
         own = self.pods[0].gang
         return bool(own and pod.gang and own.key == pod.gang.key)
@@ -293,7 +317,7 @@ class VictimPolicy:
             return ONLY_BATCH
         if (
             victim_group.gang_impact is GangImpact.WHOLE
-            and eligibility.reason is not PreemptionReason.STALE
+            and eligibility.reason > PreemptionReason.OVERRUN
         ):
             seconds, queue = self._minimum_runtime(pods[0])
             if max(self.context.unix_time - victim_group.since, 0) < seconds:

@@ -19,7 +19,7 @@ _NO_PRIORITY = 1 << 62
 
 
 def may_preempt(
-    heads: NDArray[np.int64], running_pods: RunningPods, fair_share: FairShare
+    heads: NDArray[np.int64], running_pods: RunningPods, fair_share: FairShare, unix_time: float
 ) -> NDArray[np.bool_]:
     """Mark the waiting units that might reclaim, or that outrank some pod they could preempt.
 
@@ -42,4 +42,6 @@ def may_preempt(
     within_quota = ((retained + need <= quota) & (need > 0)).any(axis=0)
     has_model_quota = usage.matrix[QUOTA, FIRST_MODEL:][:, rows].any(axis=0)
     may_reclaim = queued[rows] & (within_share | within_quota | has_model_quota)
+    # Whether an overrun may be ended depends on the Queue, which a class does not include.
+    may_reclaim |= queued[rows] & running_pods.overruns(unix_time).any()
     return np.asarray(may_reclaim | (heads[:, queue_order.PRIORITY] > lowest_in_reach[rows]))

@@ -18,7 +18,9 @@ from extender.model.node import Node
 from extender.model.pod import PlacementStrategy, Pod
 from extender.queues.usage import QueueUsage
 
-ROW, QUEUE, PRIORITY, SINCE, DEADLINE, RECOVERY = range(BASIC_RESOURCES, BASIC_RESOURCES + 6)
+ROW, QUEUE, PRIORITY, SINCE, DEADLINE, RUNTIME, RECOVERY = range(
+    BASIC_RESOURCES, BASIC_RESOURCES + 7
+)
 GANG, MINIMUM, INDEX, TRAITS = range(RECOVERY + 1, RECOVERY + 5)
 """A pod's columns, after its basic resources as queues are charged for them."""
 PRESENT, LEAVING, NON_PREEMPTIBLE, MOVABLE, LONG_RUNNING = (1 << bit for bit in range(5))
@@ -51,6 +53,12 @@ class RunningPods:
     def preemptible(self, in_a_queue: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Mark the pods that may be victims. Only one in a queue can be non-preemptible."""
         return self.has_trait(PRESENT) & ~(in_a_queue & self.has_trait(NON_PREEMPTIBLE))
+
+    def overruns(self, unix_time: float) -> NDArray[np.bool_]:
+        """Mark the pods that are past their stated run time, and not leaving yet."""
+        runtime = self.facts[:, RUNTIME]
+        is_past = (runtime > 0) & (self.facts[:, SINCE] + runtime <= unix_time)
+        return np.asarray(is_past & (self.facts[:, TRAITS] & (PRESENT | LEAVING) == PRESENT))
 
     def slots_of(self, uids: Iterable[str]) -> list[int]:
         return [self._slots[uid] for uid in uids if uid in self._slots]
@@ -89,6 +97,7 @@ class RunningPods:
             max(min(pod.priority, _LARGEST), -_LARGEST),
             pod.since,
             min(pod.traits.deadline_seconds, _LARGEST),
+            min(pod.traits.runtime_seconds, _LARGEST) if pod.since else 0,
             pod.traits.if_evicted.recovery,
             *((hash(gang.key), gang.size, gang.start_order[1]) if gang else (0, 0, 0)),
             _trait_bits(allocation),

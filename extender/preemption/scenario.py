@@ -29,13 +29,15 @@ class PreemptionReason(IntEnum):
     """It is terminating already, or its eviction has been asked for."""
     STALE = 1
     """Its gang runs below its minimum, and was kept only because it would not come back."""
-    RECLAIM = 2
+    OVERRUN = 2
+    """It is past the run time that it stated."""
+    RECLAIM = 3
     """Its queue has what another is entitled to."""
-    MOVE = 3
+    MOVE = 4
     """Consolidation: it is evicted, and another node is held for its replacement."""
-    PREEMPT = 4
+    PREEMPT = 5
     """It has a lower priority."""
-    AWAIT = 5
+    AWAIT = 6
     """It is left to finish."""
 
 

@@ -1,7 +1,8 @@
 """The victim policy of a starving job: it may wait for any pod that will end, and evict none.
 
 `find_blockers` runs the usual search with it. The "victims" are the pods that must finish first,
-and their cost is the time that they have left.
+and their cost is the time that they have left. A pod that states none, or is past it, is taken to
+run for as long again as it has so far.
 """
 
 import numpy as np
@@ -15,12 +16,13 @@ from extender.preemption.running_pods import (
     LEAVING,
     LONG_RUNNING,
     PRESENT,
+    RUNTIME,
     SINCE,
 )
 from extender.preemption.scenario import Disruption, DisruptionCost, PreemptionReason, Scenario
+from extender.queues.run_time_limits import shortest
 
-_UNKNOWN_SECONDS = 24 * 3600
-"""What a pod without a deadline is taken to have left."""
+_LEAST_UNKNOWN_SECONDS = 60
 
 
 class WaitForCompletionPolicy(VictimPolicy):
@@ -32,8 +34,8 @@ class WaitForCompletionPolicy(VictimPolicy):
             return super().eviction_of(allocation, scenario)
         if not self._will_end(pod):
             return None
-        end = end_of(pod)
-        left = _UNKNOWN_SECONDS if end is None else max(int(end - self.context.unix_time), 0)
+        end, now = end_of(pod) or 0, int(self.context.unix_time)
+        left = end - now if end >= now else max(now - pod.since, _LEAST_UNKNOWN_SECONDS)
         return Disruption(
             [allocation], DisruptionCost(PreemptionReason.AWAIT, priority=left, work=left, pods=1)
         )
@@ -53,14 +55,19 @@ def finite_candidates(policy: VictimPolicy) -> Candidates:
     staying = ~running_pods.has_trait(LEAVING)
     endless = running_pods.has_trait(LONG_RUNNING) & staying
     slots = np.flatnonzero(running_pods.has_trait(PRESENT) & ~endless)
-    deadline, since = running_pods.facts[slots, DEADLINE], running_pods.facts[slots, SINCE]
-    left = np.maximum(since + deadline - int(policy.context.unix_time), 0)
-    left = np.where(deadline, left, _UNKNOWN_SECONDS) * staying[slots]
+    deadline, runtime, since = running_pods.facts[slots][:, [DEADLINE, RUNTIME, SINCE]].T
+    stated = np.where(
+        (deadline > 0) & (runtime > 0), np.minimum(deadline, runtime), deadline + runtime
+    )
+    age = int(policy.context.unix_time) - since
+    unknown = np.maximum(age, _LEAST_UNKNOWN_SECONDS)
+    left = np.where((stated > 0) & (stated >= age), stated - age, unknown) * staying[slots]
     return Candidates.in_order(slots, left, left)
 
 
 def end_of(pod: Pod) -> int | None:
-    """Return the Unix time by which a running pod must end, if there is one."""
+    """Return the Unix time by which a running pod has said that it will end, if it has."""
     if pod.terminating:
         return pod.gone_by
-    return pod.since + pod.traits.deadline_seconds if pod.traits.deadline_seconds else None
+    stated = shortest(pod.traits.runtime_seconds, pod.traits.deadline_seconds)
+    return pod.since + stated if stated else None

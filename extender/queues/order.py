@@ -7,13 +7,14 @@ with `kernels.queue_order`: queues within their quota go first, then those withi
 A slot that is not in use is never marked in `due` or `preemption_due`.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from extender.index.node_table import grown
-from extender.kernels.queue_order import COLUMNS, IS_AT_LIMIT, NOBODY, QUEUE, QUEUED_AT, next_head
+from extender.kernels.queue_order import COLUMNS, DUE_AT, IS_AT_LIMIT, NOBODY, QUEUE, next_head
 from extender.kernels.queue_usage import BASIC_RESOURCES
 from extender.model.pod import Rank
 from extender.queues.fair_share import FairShare
@@ -29,6 +30,9 @@ class QueueKey(NamedTuple):
     is_gated: bool = False
     own_line: str = ""
     """The key of a unit that has a line to itself."""
+    runtime_seconds: int = 0
+    enforced_seconds: float = math.inf
+    """How long the unit could keep its room, which decides where it may backfill."""
 
 
 class QueueOrder:
@@ -40,6 +44,8 @@ class QueueOrder:
         """The number of each line's equivalence class."""
         self.gated = self.used.copy()
         """The lines whose pods have Berth's scheduling gate."""
+        self.seconds = np.zeros(0)
+        """Each line's `enforced_seconds`."""
         self.due = self.used.copy()
         """The lines to try, as their head is new or room has appeared."""
         self.preemption_due = self.used.copy()
@@ -57,7 +63,7 @@ class QueueOrder:
             self.used, self.classes = grown(self.used, more), grown(self.classes, more)
             self.due, self.preemption_due = grown(self.due, more), grown(self.preemption_due, more)
             self.may_preempt, self.gated = grown(self.may_preempt, more), grown(self.gated, more)
-            self.heads = grown(self.heads, more, 0)
+            self.heads, self.seconds = grown(self.heads, more, 0), grown(self.seconds, more)
             self._spare = list(reversed(range(size, size + more)))
         slot = self._spare.pop()
         self.used[slot], self.classes[slot] = True, class_number
@@ -74,20 +80,18 @@ class QueueOrder:
 
         `surplus` is how far beyond its minimum the unit would take its gang.
         """
-        # The digits of an RFC 3339 time, down to seconds, sort as the time does.
-        queued_at = int("".join(filter(str.isdecimal, rank[1]))[:14] or 0)
         row, priority = self._fair_share.queues.usage.row(key.queue), _clamped(-rank[0])
         self.heads[slot] = (
             *_basic(need),
             row,
             priority,
             surplus,
-            queued_at,
+            rank[1],
             key.non_preemptible,
             False,
         )
         self.due[slot] = self.preemption_due[slot] = self.may_preempt[slot] = True
-        self.gated[slot] = key.is_gated
+        self.gated[slot], self.seconds[slot] = key.is_gated, key.enforced_seconds
 
     def mark_at_limit(self, slot: int, need: QuotaCharge) -> None:
         """Have a line passed over until its queues have this much left under their limits."""
@@ -109,7 +113,7 @@ class QueueOrder:
         if slot == NOBODY:
             return []
         same_queue = np.flatnonzero(marks & (self.heads[:, QUEUE] == self.heads[slot, QUEUE]))
-        rank = slice(QUEUE, QUEUED_AT + 1)
+        rank = slice(QUEUE, DUE_AT + 1)
         slots: list[int] = same_queue[
             (self.heads[same_queue, rank] == self.heads[slot, rank]).all(1)
         ].tolist()

@@ -14,6 +14,7 @@ from extender.model.pod import Pod
 from extender.model.queue import DEFAULT_QUEUE, Queue
 from extender.model.refusal import PodRefusal, Refusal
 from extender.queues.orphans import GRACE_SECONDS, Orphans
+from extender.queues.run_time_limits import runtime_refusal
 from extender.queues.tree import QueueNode, QueueTree
 from extender.queues.usage import QueueUsage
 
@@ -152,7 +153,7 @@ class Queues:
             if closed[0] in self._selecting and self.awaits_namespace(pod.namespace):
                 cause += ", whose labels Berth has not seen"
             return PodRefusal(Refusal.QUEUE_CLOSED, cause)
-        return None
+        return runtime_refusal(queue_node, pod)
 
     def closed_to(self, namespace: str, queue_node: QueueNode) -> list[str]:
         """Return the names of the queue and its ancestors that do not admit the namespace."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from extender.model.advance_reservation import AdvanceReservation
 from extender.model.dra import DeviceName
 from extender.model.node import Node
 from extender.model.pod import Pod
@@ -23,7 +24,7 @@ class Owner(NamedTuple):
     uid: str
 
 
-EventSubject = Pod | Node | Queue | TelemetryPolicy | Owner
+EventSubject = Pod | Node | Queue | AdvanceReservation | TelemetryPolicy | Owner
 
 
 class GpuShareAssignment(NamedTuple):
@@ -195,6 +196,8 @@ def log_fields(subject: EventSubject) -> dict[str, str]:
     """Name the subject of an Event, as a field of the log."""
     if isinstance(subject, TelemetryPolicy):
         return {"policy": subject.key}
+    if isinstance(subject, AdvanceReservation):
+        return {"reservation": subject.name}
     if isinstance(subject, Owner):
         return {"owner": f"{subject.kind} {subject.namespace}/{subject.name}"}
     return {

@@ -9,7 +9,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from extender.model.colocation import ColocationConfig
+from extender.model.queue import JobOrder
 from extender.model.telemetry import GoldenSignalPart
+
+_LEAST_STARVATION_SECONDS = 300
 
 
 class EvictionMode(StrEnum):
@@ -43,7 +46,9 @@ class Config:
     evictions_per_minute: int
     consolidation: bool
     consolidation_cooldown_seconds: float
+    order: JobOrder
     starvation_seconds: float
+    """The longest that a large job waits before nodes are reserved for it."""
     provisioning_class: str
     """The class of ProvisioningRequests, or "" to make none."""
     provisioning_delay_seconds: float
@@ -81,3 +86,8 @@ class Config:
     """A search for victims that needs more effort is left to a `SearchOnCopy` action."""
     cycle_budget: int
     """Pods to try, or holds to move, before the event loop gets a turn. A gang is never split."""
+
+    @property
+    def least_starvation_seconds(self) -> float:
+        """The shortest that it waits. Also the pause after a reservation, and the respite."""
+        return min(self.starvation_seconds, _LEAST_STARVATION_SECONDS)

@@ -55,7 +55,7 @@ class Gang(Unit):
     """A whole gang, or a subgroup of one. Its members include those of its subgroups."""
 
     name: str
-    oldest: tuple[str, str]
+    oldest: tuple[int, str]
     """When its first pending member was queued, and that one's name."""
     parent: "Gang | None" = None
     children: "dict[str, Gang]" = field(default_factory=dict)
@@ -79,6 +79,8 @@ class Gang(Unit):
     extras_released: bool = False
     """It has started, and its surplus members have been left to start without it."""
     has_had_batch: bool = False
+    has_arrived: bool = False
+    """It is counted among the recent arrivals."""
     first_filtered: tuple[float, int] | None = None
     """When /filter first had a member, and how many were yet to be created then."""
     staleness: Staleness | None = None
@@ -91,7 +93,8 @@ class Gang(Unit):
     def rank(self) -> Rank:
         """That of its best pending member. Without any, the running ones give the priority."""
         priorities = self.priorities or (pod.priority for pod in self.running.values())
-        return (-max(priorities, default=0), *self.oldest)
+        queued_at, name = self.oldest
+        return -max(priorities, default=0), queued_at + self.deferral_seconds, name
 
     @property
     def root(self) -> "Gang":

@@ -34,16 +34,16 @@ class NodePressure:
     def __init__(self, table: NodeTable, backoff_seconds: float) -> None:
         self.by_row = table.new_column(None, np.object_)
         self.due_at = table.new_column(0, np.float64)
-        self.overruns: dict[str, OveruseBackoff] = {}
+        self.backoffs: dict[str, OveruseBackoff] = {}
         """By a controller's UID."""
         self._backoff_seconds = backoff_seconds
 
-    def note_overrun(self, owner: str, now: float) -> None:
-        until, attempts = self.overruns.get(owner, (0, 0))
+    def note_overuse(self, owner: str, now: float) -> None:
+        until, attempts = self.backoffs.get(owner, (0, 0))
         if owner and now >= until:
             seconds = doubled(self._backoff_seconds, attempts, _MAX_BACKOFF_SECONDS)
-            self.overruns[owner] = OveruseBackoff(now + seconds, attempts + 1)
+            self.backoffs[owner] = OveruseBackoff(now + seconds, attempts + 1)
 
     def forget_old(self, now: float) -> None:
-        kept = self.overruns.items()
-        self.overruns = {uid: each for uid, each in kept if now < each.until + _MAX_BACKOFF_SECONDS}
+        kept = self.backoffs.items()
+        self.backoffs = {uid: each for uid, each in kept if now < each.until + _MAX_BACKOFF_SECONDS}

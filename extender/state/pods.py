@@ -53,7 +53,8 @@ class PendingPod(Unit):
 
     @property
     def rank(self) -> Rank:
-        return self.pod.rank
+        priority, queued_at, name = self.pod.rank
+        return priority, queued_at + self.deferral_seconds, name
 
     @property
     def start_order(self) -> tuple[int, int]:

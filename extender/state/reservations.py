@@ -171,13 +171,16 @@ class Reservations:
                 self._fair_share.queues.note_waiting(_demand_key(placeholder), None)
         return reservation
 
-    def usable_by(self, pods: Sequence[Pod], unix_time: float) -> list[str]:
-        """Return the reservations that these pods outrank, or will have left in time.
+    def gaps(self, unix_time: float) -> list[float]:
+        """Return for how many seconds each reservation can lend its room."""
+        return [each.expected_at - unix_time for each in self.starving.values()]
+
+    def usable_by(self, pods: Sequence[Pod], unix_time: float, seconds: float) -> list[str]:
+        """Return the reservations that these pods outrank, or will have left after `seconds`.
 
         Batch work keeps nothing idle that another pod could use.
         """
-        deadlines = [pod.traits.deadline_seconds or math.inf for pod in pods]
-        fair_share, end = self._fair_share, unix_time + max(deadlines)
+        fair_share, end = self._fair_share, unix_time + seconds
         quota_request = quota_request_of(fair_share, pods)
         priority = min(pod.stated_priority for pod in pods)
         outranked = [

@@ -2,14 +2,15 @@
 
 Units are *equivalent* if they would fit, or not fit, alike. Equivalent units of one Queue form a
 *line*, best rank first, and only the head of a line is tried. If it finds no room, no equivalent
-unit does, in any Queue. So freed room costs one attempt for each class, however many units wait.
+unit does, in any Queue, unless it is short enough to backfill where the head could not. So freed
+room costs about one attempt for each class, however many units wait.
 
 A line is *due* when its head may have become placeable, and *due for preemption* once in each
 preemption round. `queues/order.py` says which due line goes first.
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count, islice
 
@@ -59,6 +60,8 @@ class SchedulingQueue:
         """Pods in a Queue that /filter has yet to see. They are queued only if room is short."""
         self.ungated_preemptors: dict[Hashable, list[PendingPod]] = {}
         """By class: the pods that were let past a limit or the backlog in order to preempt."""
+        self.to_rank: list[Unit] = []
+        """Units whose deferral may be out of date. The cycle takes some each time."""
         self.paused_for: Unit | None = None
         """A unit within its quota that found no room. None behind it is tried before its search."""
         self._order = QueueOrder(fair_share)
@@ -69,6 +72,13 @@ class SchedulingQueue:
 
     def __iter__(self) -> Iterator[Unit]:
         return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def latest(self, number: int) -> Iterator[Unit]:
+        """Yield the units that last took their places."""
+        return islice(reversed(self._places), number)
 
     def add(
         self,
@@ -94,7 +104,7 @@ class SchedulingQueue:
         if not unit.in_queue:
             return
         line, rank = self._places.pop(unit)
-        unit.in_queue, unit.last_refusal = False, None
+        unit.in_queue = False
         at = bisect_left(line.entries, (rank, unit.key))
         del line.entries[at]
         if not line.entries:
@@ -135,9 +145,16 @@ class SchedulingQueue:
             self._order.due[:] = self._order.used
             self.has_due = True
 
-    def found_no_room(self, unit: Unit, *, may_ungate: bool) -> None:
-        """Skip the equivalent units, but for gated ones if finding no room may open their gates."""
-        self._order.due &= self._others(unit, may_ungate)
+    def found_no_room(self, unit: Unit, gaps: Sequence[float], *, may_ungate: bool) -> None:
+        """Skip the equivalent units, but for gated ones if finding no room may open their gates.
+
+        `gaps` are the seconds for which reserved room is lent. Units that fit a further one stay.
+        """
+        order, others = self._order, self._others(unit, may_ungate)
+        own = order.seconds[self._places[unit][0].slot]
+        if too_short := [seconds for seconds in gaps if seconds < own]:
+            others |= order.seconds <= max(too_short)
+        order.due &= others
 
     def hit_limit(self, unit: Unit, need: QuotaCharge) -> None:
         self._order.mark_at_limit(self._places[unit][0].slot, need)

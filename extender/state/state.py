@@ -25,6 +25,7 @@ from extender.queues.past_usage import PastUsage
 from extender.queues.registry import Queues
 from extender.state.actions import Action, EventSubject, RecordEvent
 from extender.state.admissions import Admissions
+from extender.state.advance_reservations import AdvanceReservations
 from extender.state.backlog import Backlog
 from extender.state.config import Config
 from extender.state.devices import DeviceTracker
@@ -36,11 +37,13 @@ from extender.state.node_pressure import NodePressure
 from extender.state.pods import PendingPod
 from extender.state.reservations import Reservations
 from extender.state.resource_quotas import ResourceQuotas
+from extender.state.run_times import RunTimes
 from extender.state.scheduling_queue import SchedulingQueue
 from extender.state.start_failures import StartFailures
 from extender.state.store import PodStore
 from extender.state.timers import Timers
 from extender.state.units import Plans
+from extender.state.waits import RecentWaits
 from extender.telemetry.registry import Telemetry
 
 NOT_SYNCED = "Berth has not finished listing the cluster"
@@ -59,6 +62,8 @@ class SchedulerState:
         self.fair_share = FairShare(self.queues, config.usage_strength)
         self.past_usage = PastUsage(self.fair_share, config.usage_half_life_seconds)
         self.running_pods = RunningPods(self.index, self.queues.usage)
+        self.run_times = RunTimes()
+        self.waits = RecentWaits()
         self.devices = DeviceTracker()
         self.resource_quotas = ResourceQuotas()
         # Live metrics.
@@ -79,6 +84,7 @@ class SchedulerState:
         self.timers = Timers(sweep_seconds=config.verb_memory_seconds / 4)
         # Evictions.
         self.protections = Protections()
+        self.advance_reservations = AdvanceReservations(self.queues, self.protections)
         self.evictions = EvictionTracker(config.evictions_per_minute)
         self.preemption_budget = PreemptionBudget()
         self.large_searches = LargeSearches()

@@ -1,5 +1,6 @@
 """Deadlines that the cycle acts on. Times are on the steady clock."""
 
+import math
 from typing import TypeVar
 
 from extender.state.units import Unit
@@ -26,6 +27,9 @@ class Interval:
     def __init__(self, seconds: float) -> None:
         self._seconds, self._next_at = seconds, 0.0
 
+    def make_due(self) -> None:
+        self._next_at = -math.inf
+
     def restart_if_due(self, now: float, *, force: bool = False) -> bool:
         if now < self._next_at and not force:
             return False
@@ -46,6 +50,7 @@ class Timers:
         self.record_minimums = Deadlines[str]()
         """By UID: when to ask, or ask again, for a member's recorded minimums to be rewritten."""
         self.review, self.sweep, self.prune = Interval(0.5), Interval(sweep_seconds), Interval(30)
+        self.reserved_nodes = Interval(1)
 
     def cancel(self, unit: Unit) -> None:
         for deadlines in (self.backoff, self.queue_check, self.ungate):

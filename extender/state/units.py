@@ -13,6 +13,7 @@ from typing import NamedTuple
 from extender.index.allocations import Allocation
 from extender.model.pod import Rank
 from extender.model.refusal import PodRefusal
+from extender.model.start_estimate import StartEstimate
 from extender.preemption.find import SearchState
 from extender.queues.entitlement import QuotaRequest
 
@@ -96,17 +97,23 @@ class Unit:
     key: str = ""
     """The gang's key or the pod's UID. Reservations, Events and snapshots name the unit by it."""
     in_queue: bool = False
+    deferral_seconds: int = 0
+    """For how long units that come later may pass it. See `engine/run_times.py`."""
     plan: Plan | None = None
     last_refusal: PodRefusal | None = None
     """Of a queued gang: why the last attempt left it waiting."""
     backoff: Backoff | None = None
     """Kept for a while after it has ended, so that the next one is longer."""
     preemption: PreemptionState | None = None
+    estimate: StartEstimate | None = None
+    first_estimate: StartEstimate | None = None
+    """The first that had a range, by which estimates are judged."""
     removed: bool = False
     """The store has dropped it: the pod is bound or deleted, or the gang has no member left."""
 
     @property
     def rank(self) -> Rank:
+        """By priority, then by due time."""
         raise NotImplementedError
 
     @property

@@ -3,11 +3,12 @@
 from collections import Counter
 from typing import NamedTuple
 
-from extender.engine.devices.observed import overrun_of
+from extender.engine.devices.observed import excess_of
 from extender.index.allocations import AllocationState
 from extender.index.node_info import NodeInfo
 from extender.state.gangs import Gang
 from extender.state.state import SchedulerState
+from extender.state.waits import EstimateOutcome
 
 _GANG_STATES = ("waiting", "planned", "running")
 
@@ -27,6 +28,8 @@ class SchedulerCounts(NamedTuple):
     shared_gpus: int
     faulty_gpus: int
     exceeded_shares: int
+    estimates: dict[str, int]
+    """Jobs that have started since Berth did, by how their first estimate turned out."""
 
 
 def count(state: SchedulerState) -> SchedulerCounts:
@@ -46,6 +49,7 @@ def count(state: SchedulerState) -> SchedulerCounts:
         shared_gpus=sum(1 for each in sharing for gpu in each.shared.gpus if gpu.holder_pod),
         faulty_gpus=sum(1 for node in nodes for gpu in node.gpu_devices if gpu.error),
         exceeded_shares=sum(map(_exceeded_shares, sharing)),
+        estimates={each.value: state.waits.outcomes[each] for each in EstimateOutcome},
     )
 
 
@@ -63,4 +67,4 @@ def _exceeded_shares(node_info: NodeInfo) -> int:
     if node is None:
         return 0
     measured = node.memory_used_mib.keys() & allocations.keys()
-    return sum(1 for uid in measured if overrun_of(node, allocations[uid].pod))
+    return sum(1 for uid in measured if excess_of(node, allocations[uid].pod))

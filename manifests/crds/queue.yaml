@@ -87,6 +87,26 @@ spec:
                   x-kubernetes-validations:
                     - message: use a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ms|s|m|h))+)$')
+                defaultRuntime:
+                  description: >-
+                    The run time of a job that states none, such as 4h. Past it, the job may be
+                    evicted for one that waits. Absent is the parent's, or maxRuntime, or none.
+                  type: string
+                  x-kubernetes-validations: &runtime
+                    - message: use a duration above 0, such as 90s, 10m or 1h30m; a day is 24h
+                      rule: >-
+                        self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(ms|s|m|h))+$')
+                        && self.matches('[1-9]')
+                maxRuntime:
+                  description: The longest run time that a job may state, here or in a Queue below.
+                  type: string
+                  x-kubernetes-validations: *runtime
+                order:
+                  description: >-
+                    The order of jobs of one priority. With size, small and short jobs pass others
+                    for a while. Absent is the parent's, or the setting of this name.
+                  type: string
+                  enum: [size, age]
                 namespaces:
                   description: >-
                     Whose pods it and the Queues below it take: names, and patterns such as team-*.

@@ -21,6 +21,7 @@ rules:
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
     verbs: [list, watch]
   - {apiGroups: [berth.dev, scheduling.run.ai], resources: [queues], verbs: [list, watch]}
+  - {apiGroups: [berth.dev], resources: [reservations], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [devicetaintrules, resourceslices], verbs: [list, watch]}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch]}
@@ -51,6 +52,7 @@ rules:
   {{- end }}
   - {apiGroups: [""], resources: [events], verbs: [create, patch, list]}
   - {apiGroups: [berth.dev, scheduling.run.ai], resources: [queues/status], verbs: [patch]}
+  - {apiGroups: [berth.dev], resources: [reservations/status], verbs: [patch]}
   - {apiGroups: [telemetry.intel.com], resources: [taspolicies/status], verbs: [patch]}
   # For the phase that lets Volcano's Jobs create their pods. The status is no subresource.
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
@@ -132,6 +134,10 @@ rules:
     resources: [leases]
     resourceNames: [{{ first .Values.config.schedulerNames | quote }}]
     verbs: [get, list, watch, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ print (first .Values.config.schedulerNames) "-run-times" | quote }}]
+    verbs: [get, patch]
   {{- if include "berth.enrols" . }}
   - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}-webhook-tls], verbs: [get, update]}
   {{- end }}

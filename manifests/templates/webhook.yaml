@@ -19,7 +19,7 @@ spec:
 ---
 {{- /* What `berth webhook-config` prints, but for the last condition. A test keeps the two equal. */}}
 {{- $ours := print ".spec.schedulerName in " (toJson .Values.config.schedulerNames) }}
-{{- $records := toJson (list "berth.dev/admission" "berth.dev/gpus" "berth.dev/gpu-uuids" "berth.dev/visible-devices" "berth.dev/gpu-holders" "berth.dev/gpu-share" "berth.dev/gpu-portion" "berth.dev/mps-threads" "berth.dev/mps-memory" "berth.dev/hami-memory" "berth.dev/gpu-enforcement") }}
+{{- $records := toJson (list "berth.dev/admission" "berth.dev/recorded-runtime" "berth.dev/gpus" "berth.dev/gpu-uuids" "berth.dev/visible-devices" "berth.dev/gpu-holders" "berth.dev/gpu-share" "berth.dev/gpu-portion" "berth.dev/mps-threads" "berth.dev/mps-memory" "berth.dev/hami-memory" "berth.dev/gpu-enforcement") }}
 {{- $differs := "object.metadata.?annotations[?k] != oldObject.metadata.?annotations[?k]" }}
 {{- $nri := printf "oldObject.metadata.?annotations[?'berth.dev/gpu-holders'].hasValue() && [object, oldObject].exists(o, o.metadata.?annotations.orValue({}).exists(k, k.startsWith('nvidia.cdi.k8s.io/container.') && %s))" $differs }}
 {{- $tas := ternary " || object.spec.containers.exists(c, c.?resources.?limits[?'telemetry/scheduling'].hasValue())" "" (not (empty (.Values.config.telemetry).adoptPods)) }}

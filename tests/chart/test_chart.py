@@ -194,7 +194,11 @@ def test_the_chart_may_watch_every_kind_that_berth_reads():
         for resource in rule["resources"]
         if group and rule["verbs"] == ["list", "watch"]
     }
-    policies = {("berth.dev", "queues"), ("scheduling.run.ai", "queues")}
+    policies = {
+        ("berth.dev", "queues"),
+        ("berth.dev", "reservations"),
+        ("scheduling.run.ai", "queues"),
+    }
     policies |= {("policy", "poddisruptionbudgets"), ("resource.k8s.io", "resourceslices")}
     policies.add(("resource.k8s.io", "devicetaintrules"))
     policies.add(("topology.node.k8s.io", "noderesourcetopologies"))

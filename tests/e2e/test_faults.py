@@ -104,6 +104,7 @@ def test_a_quiet_cluster_stays_ready_and_bookmarks_keep_its_version_fresh(instal
 
 def test_a_refused_token_fails_readiness_until_its_file_is_rotated(install):
     proxy = full_node(install)
+    install.event("old", "Placed")
 
     proxy.token = "second"
     proxy.cut_watches()

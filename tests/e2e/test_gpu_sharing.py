@@ -246,7 +246,7 @@ def test_a_driver_upgrade_gets_the_sharers_evicted_and_the_holder_pod_deleted(sh
     wait_for(lambda: not holder_pods(shared_install), "the holder to go")
 
 
-def test_an_overrun_is_reported_against_its_pod_and_the_share_is_called_advisory(shared_install):
+def test_excess_memory_is_reported_against_its_pod_and_the_share_is_called_advisory(shared_install):
     shared_install.add_nodes(node_manifest("a", 1, labels=SMALL_GPUS))
 
     uses = {"greedy": "20480", "modest": "12000"}

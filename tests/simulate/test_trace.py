@@ -1,87 +1,169 @@
-"""Traces as people save them."""
+"""`berth simulate trace`: its schedules, its figures and its options."""
+
+import csv
+import json
+import random
+from collections import Counter
+from pathlib import Path
 
 import pytest
+import yaml
 
 from app.errors import UserError
-from app.simulate.pack.trace import TraceNode, TracePod, TraceRequest, read_nodes, read_pods
+from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
+from tests.support.in_process import run_command
 
-HEADER = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\n"
-PODS = HEADER + "a,4000,1024,1,460,T4|A10\nb,8000,0,2,1000,\n"
-TASKS = [
-    TracePod("a", TraceRequest(4000, 1024, 1, 460, ("A10", "T4"))),
-    TracePod("b", TraceRequest(8000, 0, 2, 1000)),
-]
-
-SAME = {
-    "plain": PODS.encode(),
-    "BOM and CRLF": PODS.replace("\n", "\r\n").encode("utf-8-sig"),
-    "UTF-16 with tabs": PODS.replace(",", "\t").encode("utf-16"),
-    "semicolons": PODS.replace(",", ";").encode(),
-    "Excel's first line": f"sep=;\n{PODS.replace(',', ';')}".encode(),
-    "other case": PODS.replace(HEADER, HEADER.upper().replace("_", " ")).encode(),
-    "blank rows": f"\n{PODS}".replace("\n", "\n\n,,,,,\n").encode(),
-    "spaces and quotes": PODS.replace(",", ", ").replace("T4|A10", '"t4, a10"').encode(),
-    "decimals": PODS.replace("4000", "4000.0").encode(),
-    "more columns": PODS.replace("\n", ",qos\n").encode(),
-    "two files joined": PODS.replace("\nb,", f"\n{HEADER}b,").encode(),
-}
-
-REFUSED = {
-    "thousands or decimals": (PODS.replace("4000", "4.000"), "row 2: cpu_milli is '4.000'"),
-    "rounded by a spreadsheet": (PODS.replace("1024", "1.02E+03"), "row 2: memory_mib is '1.02E"),
-    "a unit": (PODS.replace("1024", "1Gi"), "row 2: memory_mib is '1Gi'"),
-    "negative": (PODS.replace("8000", "-8000"), "row 3: cpu_milli is '-8000'"),
-    "a short row": (PODS + "\nc,1,1\n", "row 5: num_gpu is empty"),
-    "a long row": (PODS + "c,1,1,1,1,,9\n", "row 4: it has 7 cells, but the header has 6"),
-    "a name twice": (PODS.replace("\nb,", "\na,"), "row 3: name 'a' is also in row 2"),
-    "a column twice": (PODS.replace("gpu_spec", "GPU_MILLI"), "row 1: the column gpu_milli"),
-    "a column misspelt": (PODS.replace("gpu_spec", "gpu_specs"), "row 1: .* is it gpu_spec"),
-    "a column missing": (PODS.replace("num_gpu", "gpus"), "row 1: the header lacks num_gpu"),
-    "parts of two GPUs": (PODS.replace("2,1000", "2,500"), "row 3: .* must take them whole"),
-    "a part of no GPU": (PODS.replace("1,460", "0,460"), "row 2: .* both or neither"),
-    "an open quote": (PODS.replace("T4|A10", '"T4'), "row 2: .*quot"),
-    "a row of totals": (PODS + "Total,12000,1024,3,1460,\n", "row 4: 'Total' looks like a row of"),
-    "only a header": (HEADER, "has no rows"),
-    "empty": ("", "has no header"),
-}
+SHARED = Path(__file__).parents[3] / "shared/data/jobs"
+POLICIES = ("berth", "first-fit", "fifo", "easy")
 
 
-@pytest.mark.parametrize("content", SAME.values(), ids=SAME.keys())
-def test_the_way_a_file_was_saved_does_not_matter(tmp_path, content):
-    (path := tmp_path / "pods.csv").write_bytes(content)
+@pytest.fixture
+def replay(tmp_path):
+    def run(rows, *options):
+        """Return the JSON's records of the schedulers, and each job's runs."""
+        jobs, out = tmp_path / "jobs.csv", tmp_path / "out.csv"
+        lines = (",".join(map(str, row)) for row in rows)
+        jobs.write_text("job,submit,duration,gpus,runtime,user,queue\n" + "\n".join(lines))
+        files = f"--jobs={jobs}", f"--schedule={out}"
+        printed, runs = run_command("simulate", "trace", *files, "--json", *options), {}
+        for row in csv.DictReader(out.read_text().splitlines()):
+            run = float(row["start"]), float(row["end"]), row["nodes"].split("|")
+            runs.setdefault(row["job"], []).append(run)
+        return json.loads(printed)["schedulers"], runs
 
-    assert read_pods(path) == TASKS
-
-
-@pytest.mark.parametrize(("text", "cause"), REFUSED.values(), ids=REFUSED.keys())
-def test_an_ambiguous_file_is_refused_with_its_row_and_cause(tmp_path, text, cause):
-    (path := tmp_path / "pods.csv").write_text(text)
-
-    with pytest.raises(UserError, match=f"pods.csv.* {cause}"):
-        read_pods(path)
-
-
-def test_nodes_need_no_model(tmp_path):
-    (path := tmp_path / "nodes.csv").write_text("gpu,sn,memory_mib,cpu_milli\n8,node,2,1\n")
-
-    assert read_nodes(path) == [TraceNode("node", 1, 2, 8, "")]
-
-
-NODES = "sn,cpu_milli,memory_mib,gpu\na,1000,10,4\nb,3000,20,4\n"
+    return run
 
 
 @pytest.mark.parametrize(
-    "row", ["Total,4000,30,8", "total,4000,30,8", "Summe,4000,30,8", "Grand Total:,9000,,80"]
+    ("policy", "starts"),
+    [
+        ("first-fit", [0, 520, 20, 30]),
+        ("fifo", [0, 100, 200, 200]),
+        ("easy", [0, 100, 200, 30]),
+        ("berth", [0, 520, 20, 30]),
+    ],
 )
-def test_a_row_of_totals_is_no_node(tmp_path, row):
-    (path := tmp_path / "nodes.csv").write_text(NODES + row)
+def test_each_policy_follows_its_rule(replay, policy, starts):
+    rows = [
+        ("a", 0, 100, 4, 100),
+        ("b", 10, 100, 8, 100),
+        ("c", 20, 500, 2, 500),
+        ("d", 30, 9, 2, 9),
+    ]
 
-    with pytest.raises(UserError, match=r"row 4: .* looks like a row of totals"):
-        read_nodes(path)
+    _, runs = replay(rows, "--nodes=1", f"--policy={policy}")
+
+    assert [runs[name][0][0] for name in "abcd"] == starts
 
 
-@pytest.mark.parametrize("row", ["twice-as-large,4000,30,8", "total,1000,10,4", "GPU_3,1000,10,4"])
-def test_a_node_may_resemble_a_row_of_totals(tmp_path, row):
-    (path := tmp_path / "nodes.csv").write_text(NODES + row)
+@pytest.mark.parametrize("policy", POLICIES)
+def test_every_job_runs_its_time_and_no_node_is_overfilled(replay, policy):
+    rng = random.Random(1)
+    rows = [
+        (f"j{n}", n * 200, rng.randint(0, 3000), rng.choice([1, 1, 2, 3, 4, 6, 12]), stated)
+        for n in range(80)
+        for stated in [rng.choice(["", 600, 4000])]
+    ]
 
-    assert len(read_nodes(path)) == 3
+    [found], runs = replay(rows, "--nodes=3", "--gpus-per-node=4", f"--policy={policy}")
+
+    changes, used, waits = [], Counter(), []
+    for name, submit, duration, gpus, _ in rows:
+        assert runs[name][0][0] >= submit
+        assert runs[name][-1][1] - runs[name][-1][0] == duration
+        waits.append(runs[name][-1][0] - submit)
+        for start, end, nodes in runs[name]:
+            assert len(set(nodes)) == -(-gpus // 4)
+            sides = ((start, min(gpus, 4)), (end, -min(gpus, 4))) if end > start else ()
+            changes += [(at, change, node) for at, change in sides for node in nodes]
+    for _, change, node in sorted(changes):
+        used[node] += change
+        assert used[node] <= 4
+    assert found["wait"]["meanSeconds"] == pytest.approx(sum(waits) / len(waits), abs=0.001)
+    assert found["evictions"] == sum(len(own) - 1 for own in runs.values())
+    assert (found["evictions"] > 0) is (policy == "berth")
+
+
+def test_work_that_an_overrun_loses_counts_as_waiting(replay):
+    rows = [("liar", 1000, 7200, 16, 3600, "ann"), ("next", 1010, 100, 8, "", "bo")]
+
+    [found], runs = replay(rows, "--nodes=2", "--policy=berth")
+
+    assert [run[:2] for run in runs["liar"]] == [(1000, 4600), (4700, 11900)]
+    assert (found["lostGpuHours"], found["waitByUser"]["ann"]["meanSeconds"]) == (16, 3700)
+    assert found["utilisationPercent"] == round(100 * (16 * 7200 + 800) / 16 / 10900, 2)
+
+
+def test_a_config_is_tried_beside_the_defaults_and_a_job_that_it_stops_is_named(replay, tmp_path):
+    queues = [queue_manifest("x", 8), queue_manifest("z", limit=1)]
+    (config := tmp_path / "new.yaml").write_text(yaml.safe_dump_all(queues))
+    rows = [("old", 0, 1000, 8, "", "", "y"), ("owed", 50, 10, 8, "", "", "x")]
+    rows.append(("never", 60, 10, 2, "", "", "z"))
+
+    (plain, tried), runs = replay(rows, "--nodes=1", "--policy=berth", f"--config={config}")
+
+    assert [each["waitByQueue"]["x"]["meanSeconds"] for each in (plain, tried)] == [960, 0]
+    assert [run[:2] for run in runs["old"]] == [(0, 50), (60, 1060)]
+    assert "never finished 1 job" in tried["notes"][-1]
+    assert "limit" in tried["notes"][-1]
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_a_snapshot_gives_the_nodes_and_what_runs_on_them(replay, tmp_path, policy):
+    taint = [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]
+    nodes = node_manifest("a", taints=taint), node_manifest("shut", unschedulable=True)
+    saved = tmp_path / "cluster.json"
+    saved.write_text(json.dumps([*nodes, pod_manifest("runs", 4, nodeName="a")]))
+
+    rows = [("half", 0, 10, 4), ("whole", 0, 10, 8)]
+    _, runs = replay(rows, f"--snapshot={saved}", f"--policy={policy}")
+
+    assert runs["half"] == [(0, 10, ["a"])]
+    assert runs["whole"][0][0] > 600
+
+
+def test_estimates_are_checked_against_the_replay(replay):
+    rows = [(f"j{n}", n, 1000, 8, 1000) for n in range(4)]
+
+    [found], _ = replay(rows, "--nodes=1", "--policy=berth", "--estimates=9")
+
+    assert (found["estimates"]["jobs"], found["estimates"]["heldPercent"]) == (3, 100)
+    assert found["estimates"]["errorSeconds"] < found["estimates"]["baselineErrorSeconds"]
+
+
+def test_users_text_stays_text(replay, tmp_path):
+    page = tmp_path / "page.html"
+
+    _, runs = replay([("=1+1", 0, 10, 1, "", "<script>", "[red]")], "--nodes=1", f"--html={page}")
+
+    assert list(runs) == ["'=1+1"]
+    assert "<script>" not in page.read_text()
+    assert page.read_text().count("<figure>") == 3
+    printed = run_command("simulate", "trace", f"--jobs={tmp_path / 'jobs.csv'}", "--nodes=1")
+    assert "[red]" in printed
+    assert "EASY" in printed
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ([], "give --nodes"),
+        (["--nodes=1"], "'big' could never start: its 9 GPUs take 2 nodes of 8, and there are 1"),
+        (["--nodes=2", "--stated=0.5"], "give a factor from 1"),
+        (["--nodes=2", "--policy=fifo", "--estimates=1"], "are for Berth"),
+    ],
+)
+def test_a_mistake_in_the_options_is_named(replay, options, words):
+    with pytest.raises(UserError, match=words):
+        replay([("big", 0, 10, 9)], *options)
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="../shared is absent")
+def test_on_a_real_trace_the_models_give_the_known_waits_and_stated_times_shorten_berths():
+    options = f"--jobs={SHARED / 'philly-2869ce.csv'}", "--nodes=8", "--stated=5", "--json"
+
+    berth, first_fit, fifo, _ = json.loads(run_command("simulate", "trace", *options))["schedulers"]
+
+    assert [round(each["wait"]["meanSeconds"]) for each in (first_fit, fifo)] == [434_048, 944_350]
+    for key in ("wait", "largeJobsWait"):
+        assert berth[key]["meanSeconds"] < 0.7 * first_fit[key]["meanSeconds"]

@@ -149,7 +149,7 @@ def _pod_from(pickled):
     return _READER.read(convert(pickle.loads(pickled), PodObject))
 
 
-def a_pod(name="pod", gpus=1, *, on="", using=(), created="", port=0, settings=DEFAULTS, **details):
+def a_pod(name="pod", gpus=1, *, on="", using=(), created=0, port=0, settings=DEFAULTS, **details):
     """A pod whose UID is its name. `on` binds it to a node, and `using` gives its GPUs."""
     manifest = pod_manifest(name, gpus, **details)
     pod = read_pod(with_port(manifest, port) if port else manifest, settings)

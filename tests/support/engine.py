@@ -12,6 +12,7 @@ from extender.diagnosis.explainer import Explainer
 from extender.diagnosis.node_verdicts import node_verdicts
 from extender.engine import events
 from extender.engine.admission import settle_admissions
+from extender.engine.advance_reservations import put_reservation, review_reservations
 from extender.engine.allocate.allocate import awaits_search
 from extender.engine.cycle import run_cycle
 from extender.engine.devices.holder_pods import share_assignments
@@ -23,6 +24,7 @@ from extender.engine.verbs.filter import filter_nodes
 from extender.engine.verbs.preempt import ProposedVictims, preempt
 from extender.engine.verbs.prioritize import prioritize
 from extender.index.allocations import AllocationState
+from extender.model.advance_reservation import AdvanceReservation
 from extender.model.gpu_links import indices_of
 from extender.model.node import Node
 from extender.model.preemption import DisruptionBudget
@@ -63,6 +65,9 @@ class EngineHarness:
                 events.put_node(self.state, each)
             elif isinstance(each, Queue):
                 put_queue(self.state, each.name, each)
+            elif isinstance(each, AdvanceReservation):
+                put_reservation(self.state, each.name, each, ())
+                review_reservations(self.state, self.now)
             elif isinstance(each, DisruptionBudget):
                 put_budget(self.state, each)
             elif isinstance(each, StorageObject):

@@ -17,13 +17,13 @@ from tests.support.builders import LOST, a_pod
 from tests.support.engine import EngineHarness
 
 START = 1_000_000
-_NUMBERS = count()
+_NUMBERS = count(1)
 
 
 def job(queue, name, gpus=1, *, age=100, on="", traits=(), bare=False, labels=(), **details):
     """A pod that has run, or waited, for `age` seconds. Its controller replaces it."""
     labels = dict(labels) | ({"berth.dev/queue": queue} if queue else {})
-    pod = a_pod(name, gpus, on=on, labels=labels, created=f"{next(_NUMBERS):014}", **details)
+    pod = a_pod(name, gpus, on=on, labels=labels, created=next(_NUMBERS), **details)
     owned = {"if_evicted": LOST} if bare else {"owner": name, "movable": True}
     return replace(pod, since=START - age, traits=replace(pod.traits, **owned | dict(traits)))
 
@@ -118,7 +118,7 @@ class FakeCluster(EngineHarness):
 
     def replace_pod(self, pod):
         """Create the pod that a controller would in place of this one."""
-        name, created = f"{pod.uid}'", f"{next(_NUMBERS):014}"
+        name, created = f"{pod.uid}'", next(_NUMBERS)
         unbound = replace(pod, node="", recorded_gpus=0, holder_pod_names=(), not_started="")
         unbound = replace(unbound, terminating=False, recorded_minimums=())
         self.add(

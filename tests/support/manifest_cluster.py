@@ -14,6 +14,7 @@ from app.dialects.decoding.objects import NodeObject, PodObject, StatusObject
 from app.dialects.dra.inventory import TYPES
 from app.dialects.gpus.dcgm import health_policy
 from app.dialects.queues import BERTH, read_queue, resource_name
+from app.dialects.reservations import read_reservation
 from app.dialects.workloads.catalog import GroupKind, Workload, type_of
 from app.dialects.workloads.resource_claims import DEVICE_CLASS
 from app.lab.builders import HOST, bound_claim, volume_manifest
@@ -65,6 +66,8 @@ class ManifestCluster(TelemetryHarness, ColocationCluster):
                 self.load.setdefault(name, (10, 10))
             elif kind == "Queue":
                 self.add(read_queue(BERTH, convert(each, StatusObject)))
+            elif kind == "Reservation":
+                self.add(read_reservation(convert(each, StatusObject)))
             elif kind == "TASPolicy":
                 self.add(read(each))
             elif kind == "Pod":
@@ -147,7 +150,7 @@ class ManifestCluster(TelemetryHarness, ColocationCluster):
         self.delete(*[self.uids[name]] if name in self.uids else [])
         source = convert(manifest, PodObject)
         source.metadata.uid = self.uids[name] = f"{name}.{number}"
-        self.add(replace(self.reader.read(source), created=f"{number:014}", since=START - 100))
+        self.add(replace(self.reader.read(source), created=number, since=START - 100))
         if pending := self.state.store.pending.get(self.uids[name]):
             pending.scheduler_message = read_scheduler_message(source)
 

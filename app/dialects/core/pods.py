@@ -33,7 +33,7 @@ from app.dialects.decoding.objects import (
     PodObject,
     PodSpec,
 )
-from app.dialects.decoding.times import timestamp, unix_time
+from app.dialects.decoding.times import unix_time
 from app.dialects.gpus.fractions import read_share, recorded_share
 from app.dialects.gpus.holder_pods import is_holder_pod
 from app.dialects.gpus.mig import devices_in, is_partial_gpu
@@ -64,7 +64,7 @@ from extender.model.text import shortened
 _Choice = TypeVar("_Choice", bound=StrEnum)
 
 _ASKS_FOR_BERTH = frozenset(
-    {names.NVLINK, names.NUMA, names.PLACEMENT, names.GANG, names.GANG_SIZE}
+    {names.NVLINK, names.NUMA, names.PLACEMENT, names.GANG, names.GANG_SIZE, names.RUNTIME}
 )
 _PHASES = {"Succeeded": PodPhase.SUCCEEDED, "Failed": PodPhase.FAILED}
 _DEVICE_LIST = re.compile(r"[0-9]{1,4}(,[0-9]{1,4})*")
@@ -156,9 +156,9 @@ class PodReader:
             gone_by=unix_time(metadata.deletion_timestamp),
             scheduler=intern(spec.scheduler_name),
             priority=(spec.priority or 0) - (BATCH_PRIORITY_OFFSET if qos.batch else 0),
-            created=metadata.creation_timestamp or "",
-            queued=_queued(annotations) if traits.owner else "",
-            finished=_finished(source) if phase is PodPhase.SUCCEEDED else "",
+            created=unix_time(metadata.creation_timestamp),
+            queued=_queued(annotations) if traits.owner else 0,
+            finished=_finished(source) if phase is PodPhase.SUCCEEDED else 0,
             node=intern(spec.node_name),
             nominated_node=self._nominated_node(source),
             recorded_gpus=_recorded_gpus(annotations) if spec.node_name else 0,
@@ -262,18 +262,18 @@ def _choice(annotations: dict[str, str], key: str, default: _Choice, errors: lis
         return default
 
 
-def _queued(annotations: dict[str, str]) -> str:
+def _queued(annotations: dict[str, str]) -> int:
     seconds = unix_time(annotations.get(names.QUEUED_AT))
-    return timestamp(seconds) if 0 < seconds < 1 << 32 else ""
+    return seconds if 0 < seconds < 1 << 32 else 0
 
 
 def _is_ready(source: PodObject) -> bool:
     return any(each.type == "Ready" and each.status == "True" for each in source.status.conditions)
 
 
-def _finished(source: PodObject) -> str:
+def _finished(source: PodObject) -> int:
     ends = (each.state.terminated for each in source.status.container_statuses if each.state)
-    return max((end.finished_at or "" for end in ends if end), default="")
+    return max((unix_time(end.finished_at) for end in ends if end), default=0)
 
 
 def _recorded_gpus(annotations: dict[str, str]) -> int:

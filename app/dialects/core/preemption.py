@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from app.dialects import names
+from app.dialects.core.run_times import KUEUE_MAX_TIME, read_runtime
 from app.dialects.decoding.objects import PodObject
 from app.dialects.decoding.times import unix_time
 from app.dialects.decoding.values import duration_seconds, is_true
@@ -20,7 +21,14 @@ KAI_QUEUE = "kai.scheduler/queue"
 KAI_PREEMPTIBILITY = "kai.scheduler/preemptibility"
 KAI_DELAY = "kai.scheduler/preemption-delay"
 KAI_CLASS = "priorityClassName"
-INHERITED_LABELS = (names.QUEUE, names.PREEMPTIBLE, KAI_QUEUE, KAI_PREEMPTIBILITY, KAI_CLASS)
+INHERITED_LABELS = (
+    names.QUEUE,
+    names.PREEMPTIBLE,
+    KAI_QUEUE,
+    KAI_PREEMPTIBILITY,
+    KAI_CLASS,
+    KUEUE_MAX_TIME,
+)
 
 _KARPENTER = "karpenter.sh/do-not-disrupt"
 _DO_NOT_DISRUPT = {
@@ -48,6 +56,11 @@ def read_preemption_traits(
         errors.append(f"label {names.PREEMPTIBLE} is {preemptible[:40]!r}; use true or false")
     admission, queue = _recorded_admission(metadata.annotations) if spec.node_name else (None, "")
     annotation, seconds = _do_not_disrupt(metadata.annotations)
+    runtime = 0
+    try:
+        runtime = read_runtime(metadata.labels, metadata.annotations, is_bound=bool(spec.node_name))
+    except ValueError as error:
+        errors.append(str(error))
     traits = PreemptionTraits(
         queue=queue,
         admission=admission,
@@ -55,6 +68,7 @@ def read_preemption_traits(
         do_not_disrupt_key=annotation,
         preemption_delay_seconds=math.inf if spec.preemption_policy == "Never" else 0,
         deadline_seconds=max(spec.active_deadline_seconds or 0, 0),
+        runtime_seconds=runtime,
         owner=owner.uid if owner else "",
         if_evicted=effect_under(owner, metadata.labels),
         must_detach=counts_failures(owner),

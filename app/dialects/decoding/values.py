@@ -54,4 +54,14 @@ def duration_seconds(value: str) -> float | None:
     return -seconds if value.strip().startswith("-") else seconds
 
 
+def read_duration(value: str, what: str, *, may_be_zero: bool = True) -> float:
+    """Read a duration that a user wrote, or raise a `ValueError` that says what to write."""
+    seconds = duration_seconds(value)
+    if seconds is None or seconds < 0 or not (seconds or may_be_zero):
+        days = re.fullmatch(r"([1-9][0-9]{0,3}) ?d(ays?)?", value.strip())
+        advice = f"write {int(days[1]) * 24}h" if days else "use a duration such as 90s, 10m or 2h"
+        raise ValueError(f"{what} is {value[:40]!r}; {advice}")
+    return seconds
+
+
 Json = dict[str, Any]

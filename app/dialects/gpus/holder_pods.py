@@ -16,6 +16,7 @@ from app.settings import Settings
 from extender.model.gpu_links import format_mask
 from extender.model.gpus import HOLDER_POD_PREFIX
 from extender.model.node import Node
+from extender.model.text import go_duration
 
 if TYPE_CHECKING:
     # Importing it loads the kernels, which reading a pod must not.
@@ -89,6 +90,8 @@ def binding_annotations(binding: "Binding", namespace: str) -> dict[str, str]:
         dict.fromkeys(names.BINDING_ANNOTATIONS, "") if binding.pod.has_binding_annotations else {}
     )
     annotations[names.ADMISSION] = admission_record(binding.pod)
+    if seconds := binding.pod.traits.runtime_seconds:
+        annotations[names.RECORDED_RUNTIME] = go_duration(seconds)
     if minimums := binding.pod.recorded_minimums:
         annotations[names.GANG_MINIMUM] = format_minimums(minimums)
     if binding.gpus:

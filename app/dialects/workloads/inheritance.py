@@ -13,10 +13,13 @@ from app.dialects.core.preemption import (
     KAI_QUEUE,
     with_metadata,
 )
+from app.dialects.core.run_times import read_runtime
 from app.dialects.decoding.interning import intern
+from app.dialects.decoding.times import unix_time
 from app.dialects.decoding.values import dig, is_true, optional_int, text
 from app.dialects.schedulers import kai
 from app.dialects.workloads.catalog import JOB, GroupKind, NotSeenError, OwnerLookup, Workload
+from app.dialects.workloads.membership import GangError
 from app.dialects.workloads.pod_facts import PodFacts
 from app.dialects.workloads.recovery import effect_in_job, effect_of_deadline, fails_on_exit
 from extender.model.colocation import BATCH_PRIORITY_OFFSET
@@ -65,12 +68,14 @@ def inherit(lookup: OwnerLookup, pod: Pod, facts: PodFacts, owners: Sequence[Wor
         traits = replace(traits, if_evicted=EvictionEffect(Recovery.REPLACED))
     if owners:
         traits = _with_owners(traits, owners, service)
+    if owners and not pod.error:
+        traits = _with_runtime(traits, facts, labels, annotations, is_bound=bool(pod.node))
     if not (pod.unevaluated or facts.resource_claims):
         traits = _with_moves(traits, facts, consent)
     pod = pod if traits == pod.traits else replace(pod, traits=intern(traits))
     if pod.queued:
         # Anyone may write the annotation, so it gives no place from before the owner existed.
-        pod = replace(pod, queued=max(pod.queued, owners[0].created) if owners else "")
+        pod = replace(pod, queued=max(pod.queued, unix_time(owners[0].created)) if owners else 0)
     if traits.queue:
         pod = replace(pod, managed=True)
     if traits.queue_is_foreign:
@@ -99,6 +104,24 @@ def _with_owners(
         rollout=service.uid or str(service) if service else "",
         replicas=_replicas(service) if service and service.ref.kind == _DEPLOYMENT else 0,
     )
+
+
+def _with_runtime(
+    traits: PreemptionTraits,
+    facts: PodFacts,
+    labels: dict[str, str],
+    annotations: dict[str, str],
+    *,
+    is_bound: bool,
+) -> PreemptionTraits:
+    """Give a pod that has no run time of its own that of its owners."""
+    if traits.runtime_seconds or names.RUNTIME in facts.annotations:
+        return traits
+    try:
+        seconds = read_runtime(labels, annotations, is_bound=is_bound)
+    except ValueError as error:
+        raise GangError(f"its owner's {error}") from None
+    return replace(traits, runtime_seconds=seconds) if seconds else traits
 
 
 def _replicas(deployment: Workload) -> int:

@@ -18,11 +18,11 @@ from app.errors import UserError
 from app.http import wire
 from app.http.dry_run.manifests import MAX_NOTED, Submission
 from app.http.dry_run.reader import DryRunReader
-from app.http.explain.replies import AnswerReply, answer_reply
+from app.http.explain.replies import AnswerReply, answer_reply, start_replies
 from app.http.questions import ask
 from app.runtime.runtime import Runtime
 from extender.diagnosis.dry_run import DryRunResult
-from extender.diagnosis.messages.words import listed
+from extender.model.text import listed
 from extender.scheduler import PendingPod
 
 MAX_BYTES = 4 << 20
@@ -67,10 +67,14 @@ def _dry_run(runtime: Runtime, document: Json, namespace: str) -> DryRunReply:
         raise wire.BadRequestError(str(error)) from None
     with runtime.scheduler.assuming_storage(submission.storage.volumes_and_classes):
         result = runtime.scheduler.explainer.dry_run(pods, runtime.now())
+        first = result.waiting[:1] if result.position else []
+        starts = start_replies(runtime, first, [each.pod for each in pods])
     found = result.as_diagnosis()
     found.notes += [*submission.mistakes, *submission.notes, *notes]
+    reply = answer_reply(runtime, listed(submission.titles), found, result.position)
+    reply.start = next(iter(starts.values()), None)
     return DryRunReply(
-        **dict(answer_reply(runtime, listed(submission.titles), found, result.position)),
+        **dict(reply),
         starts=_verdict(result),
         pods=len(pods),
         waiting=[pod.key for pod in result.waiting],

@@ -3,6 +3,8 @@
 The classes' names and fields are public, in the OpenAPI schema. A docstring on one would be too.
 """
 
+import math
+from collections.abc import Sequence
 from enum import StrEnum
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -10,11 +12,15 @@ from pydantic.alias_generators import to_camel
 
 from app.dialects.decoding.times import timestamp
 from app.dialects.queues import resource_name
+from app.forks import CutShortError, run_on_copy
 from app.runtime.runtime import Runtime
+from extender.diagnosis.messages.start_times import basis_words, start_words
 from extender.diagnosis.queue_position import QueuePosition, WaitingUnit
 from extender.diagnosis.result import Change, Diagnosis, SchedulingStatus
 from extender.model.gpu_links import indices_of
+from extender.model.pod import Pod
 from extender.model.resources import GPU, MILLI
+from extender.model.start_estimate import StartEstimate
 from extender.scheduler import Decision, Eviction
 
 
@@ -48,6 +54,14 @@ class LineReply(Reply):
     length: int
     ahead: list[WaiterReply] = Field(description="The first five.")
     queues_ahead: list[str] = Field(description="The queues that have their turn first.")
+
+
+class StartReply(Reply):
+    text: str
+    earliest: str | None
+    likely: str | None = Field(description="null if Berth cannot tell.")
+    latest: str | None = Field(description="null if it has no end that Berth can tell.")
+    basis: list[str] = Field(description="What the estimate rests on.")
 
 
 class StageReply(Reply):
@@ -94,6 +108,7 @@ class AnswerReply(Reply):
     cause: str | None = Field(description="For one that waits. Most are reasons as in /metrics.")
     answer: str
     line: LineReply | None
+    start: StartReply | None = Field(None, description="For a job that waits its turn.")
     funnel: list[StageReply] = Field(description="The nodes that each rule takes away, in turn.")
     remedies: list[RemedyReply] = Field(description="Each would start it. The smallest is first.")
     where: list[SpotReply] = Field(description="Where its pods are, or would go.")
@@ -132,6 +147,20 @@ def answer_reply(
     )
 
 
+def start_replies(
+    runtime: Runtime, pods: Sequence[Pod], new_pods: Sequence[Pod] = ()
+) -> dict[str, StartReply]:
+    """Return by UID when these pods will start. Call this in a question, as it forks."""
+    scheduler, now = runtime.scheduler, runtime.now()
+    try:
+        estimates = scheduler.start_times.of_pods(pods, now, run_on_copy, new_pods)
+    except CutShortError as error:
+        words = f"Berth cannot tell when it will start, as {error}"
+        cut_short = StartReply(text=words, earliest=None, likely=None, latest=None, basis=[])
+        return {pod.uid: cut_short for pod in pods}
+    return {uid: _start_reply(each, scheduler.unix_time(now)) for uid, each in estimates.items()}
+
+
 def waiter_reply(unit: WaitingUnit) -> WaiterReply:
     return WaiterReply(
         name=unit.name,
@@ -163,6 +192,19 @@ def _line_reply(position: QueuePosition) -> LineReply:
         length=position.length,
         ahead=list(map(waiter_reply, position.ahead)),
         queues_ahead=position.queues_ahead,
+    )
+
+
+def _start_reply(estimate: StartEstimate, unix_time: float) -> StartReply:
+    def written(moment: float) -> str | None:
+        return timestamp(max(moment, unix_time)) if moment < math.inf else None
+
+    return StartReply(
+        text=start_words(estimate, unix_time),
+        earliest=written(estimate.earliest),
+        likely=written(estimate.middle),
+        latest=written(estimate.latest),
+        basis=basis_words(estimate),
     )
 
 

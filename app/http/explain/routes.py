@@ -18,6 +18,7 @@ from app.http.explain.replies import (
     Reply,
     answer_reply,
     decision_reply,
+    start_replies,
 )
 from app.http.questions import ask
 from app.runtime.runtime import Runtime
@@ -90,8 +91,11 @@ def _reply(runtime: Runtime, subject: Subject, pod: Pod, found: Explanation) -> 
         workload = _widen_to_workload(runtime, answer.diagnosis, subject.pods)
     else:
         title = f"pod {subject.pods[0].key}" + (f" of gang {answer.gang}" if answer.gang else "")
+    reply = answer_reply(runtime, title, answer.diagnosis, answer.position)
+    if answer.position and pod.uid in runtime.scheduler.pods.pending:
+        reply.start = start_replies(runtime, [subject.pods[0]])[pod.uid]
     return ExplainReply(
-        **dict(answer_reply(runtime, title, answer.diagnosis, answer.position)),
+        **dict(reply),
         **dict(details_of(runtime, pod, found)),
         workload=workload,
         evictions=[decision_reply(each) for each in subject.evictions if each.uid != pod.uid][:3],

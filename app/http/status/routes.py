@@ -13,8 +13,10 @@ from app.dialects.queue_status import quantities
 from app.http.explain.replies import (
     DecisionReply,
     Reply,
+    StartReply,
     WaiterReply,
     decision_reply,
+    start_replies,
     waiter_reply,
 )
 from app.http.questions import ask
@@ -67,6 +69,7 @@ class QueueRow(Reply):
 class WaitingRow(WaiterReply):
     cause: str | None
     answer: str
+    start: StartReply | None = Field(None, description="For a job that waits its turn.")
 
 
 class StatusReply(Reply):
@@ -113,15 +116,21 @@ def _status(runtime: Runtime, limit: int) -> StatusReply:
         queues=list(_queue_rows(scheduler.queues, units)),
         waiting_jobs=len(units),
         waiting_pods=sum(len(each.pods) for each in units),
-        waiting=[_waiting_row(scheduler, unit, now) for unit in shown],
+        waiting=list(_waiting_rows(runtime, shown, now)),
         decisions=list(_decisions(scheduler)),
     )
 
 
-def _waiting_row(scheduler: Scheduler, unit: WaitingUnit, now: float) -> WaitingRow:
-    found = scheduler.explainer.diagnose(unit.first, now, CAUSE_ONLY)
-    why = {"cause": found.cause_label or None, "answer": found.sentence}
-    return WaitingRow(**dict(waiter_reply(unit)) | why)
+def _waiting_rows(runtime: Runtime, units: list[WaitingUnit], now: float) -> Iterator[WaitingRow]:
+    explainer = runtime.scheduler.explainer
+    diagnoses = [(unit, explainer.diagnose(unit.first, now, CAUSE_ONLY)) for unit in units]
+    in_turn = [
+        unit.first for unit, found in diagnoses if explainer.waits_its_turn(unit.first, found)
+    ]
+    starts = start_replies(runtime, in_turn)
+    for unit, found in diagnoses:
+        why = {"cause": found.cause_label or None, "answer": found.sentence}
+        yield WaitingRow(**dict(waiter_reply(unit)) | why, start=starts.get(unit.first.uid))
 
 
 def _gpus(totals: GpuTotals) -> GpusReply:

@@ -84,7 +84,7 @@ class _BusyCluster:
 
     def _submit(self, queue: str, refused_by: RefusedBy) -> Pod:
         name, traits = f"{next(self._numbers):08}", replace(self._template.traits, queue=queue)
-        fields = {"uid": name, "name": name, "created": name, "refused_by": refused_by}
+        fields = {"uid": name, "name": name, "created": int(name), "refused_by": refused_by}
         pod = replace(self._template, traits=traits, **fields)
         self._scheduler.put_pod(pod, self._now)
         return pod

@@ -33,6 +33,7 @@ _CLUSTER_SCOPED = {
     "PersistentVolume",
     "PriorityClass",
     "Queue",
+    "Reservation",
     "ResourceFlavor",
     "ResourceSlice",
     "RuntimeClass",

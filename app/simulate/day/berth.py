@@ -265,4 +265,4 @@ class SimulatedBerth:
 
 
 def _queue_order(pod: Pod) -> tuple[int, str]:
-    return -pod.stated_priority, pod.created
+    return -pod.stated_priority, pod.uid

@@ -158,7 +158,8 @@ class SimulatedCluster:
 
     def _create(self, run: JobRun, member: int, node: str = "") -> None:
         uid = f"{next(self._numbers):012}"
-        names = {"uid": uid, "name": uid, "created": uid, "since": MIDNIGHT + self.now}
+        at = MIDNIGHT + self.now
+        names = {"uid": uid, "name": uid, "created": at, "since": at}
         template = run.job.pods[member]
         pod = replace(template, node=node, volume_claims=claims_for(template, uid), **names)
         run.members[uid], self.run_of[uid] = member, run

@@ -12,7 +12,12 @@ from app.errors import UserError
 from app.settings import Settings
 from app.simulate.day.berth import SimulatedBerth
 from app.simulate.day.cluster import SimulatedCluster, SimulatedScheduler
-from app.simulate.day.configuration import Configuration, read_configuration
+from app.simulate.day.configuration import (
+    Configuration,
+    compared_configurations,
+    read_configuration,
+    with_saved_settings,
+)
 from app.simulate.day.from_scenario import add_nodes, add_workloads
 from app.simulate.day.from_snapshot import add_snapshot
 from app.simulate.day.koordinator import KoordinatorModel
@@ -43,14 +48,7 @@ def compared_schedulers(
     scenario: Scenario, configs: Sequence[Path] = ()
 ) -> list[ComparedScheduler]:
     if configs:
-        paths = [None, *configs][-2:]
-        names = [path.name if path else "as it is" for path in paths]
-        if names[0] == names[1]:
-            names = [
-                f"{turn} {name}" for turn, name in zip(("first", "second"), names, strict=True)
-            ]
-        setups = [read_configuration(scenario, path) for path in paths]
-        return [_berth(f"Berth, {n}", each) for n, each in zip(names, setups, strict=True)]
+        return [_berth(*each) for each in compared_configurations(scenario, configs).items()]
     own = read_configuration(scenario)
     plain = own._replace(settings=Settings())
     everywhere = Settings.model_validate(
@@ -73,9 +71,7 @@ def play_all(
 ) -> list[dict[str, Any]]:
     """Play the day under each scheduler. All input is checked before the first day begins."""
     snapshot = read_snapshot(path) if path else None
-    if snapshot and snapshot.settings and not scenario.settings:
-        saved = snapshot.settings.model_dump(mode="json", by_alias=True, exclude_defaults=True)
-        scenario = scenario.model_copy(update={"settings": saved})
+    scenario = with_saved_settings(scenario, snapshot)
     field, scripts = compared_schedulers(scenario, configs), []
     try:
         for each in field:
@@ -92,7 +88,7 @@ def script_for(
 ) -> Script:
     script = Script(scenario.seed, scenario.hours * 3600)
     if snapshot:
-        add_snapshot(script, snapshot, scenario, setup)
+        add_snapshot(script, snapshot, scenario, setup, has_arrivals=not scenario.workloads)
     script.queues |= setup.queues
     add_nodes(script, scenario, setup.settings)
     if not script.nodes:

@@ -1,6 +1,6 @@
 """A configuration of Berth: settings, and Queues."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from app.settings.loading import normalize_settings_keys, parse_settings
 from app.simulate.day.scenario import Scenario
 from app.simulate.day.script import STEP_SECONDS
 from app.simulate.key_lines import KeyLines
+from app.snapshot.format import Snapshot
 from extender.model.queue import NamespaceRule, Queue
 
 _Json = dict[str, Any]
@@ -45,6 +46,26 @@ def read_configuration(scenario: Scenario, path: Path | None = None) -> Configur
         cause = f"use is simulated every {STEP_SECONDS} s, so colocation.maxAgeSeconds must be more"
         raise UserError(f"{source}: {cause}")
     return setup._replace(queues={name: _opened(each) for name, each in setup.queues.items()})
+
+
+def compared_configurations(scenario: Scenario, files: Sequence[Path]) -> dict[str, Configuration]:
+    """Return two configurations by name: those of two files, or the scenario's and one file's."""
+    paths = [None, *files][-2:]
+    names = [path.name if path else "as it is" for path in paths]
+    if names[0] == names[1]:
+        names = [f"{turn} {name}" for turn, name in zip(("first", "second"), names, strict=True)]
+    return {
+        f"Berth, {name}": read_configuration(scenario, path)
+        for name, path in zip(names, paths, strict=True)
+    }
+
+
+def with_saved_settings(scenario: Scenario, snapshot: Snapshot | None) -> Scenario:
+    """Give a scenario that has no settings those of the snapshot."""
+    if not (snapshot and snapshot.settings) or scenario.settings:
+        return scenario
+    saved = snapshot.settings.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+    return scenario.model_copy(update={"settings": saved})
 
 
 def _opened(queue: Queue) -> Queue:

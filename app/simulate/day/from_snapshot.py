@@ -30,11 +30,16 @@ _LOAD_CURVE = (14, 0.2, 0.7)
 
 
 def add_snapshot(
-    script: Script, source: Path | Snapshot, scenario: Scenario, setup: Configuration
+    script: Script,
+    source: Path | Snapshot,
+    scenario: Scenario,
+    setup: Configuration,
+    *,
+    has_arrivals: bool,
 ) -> None:
     """Add the snapshot to the script.
 
-    Unless the scenario has workloads, jobs like those that run keep coming at the same pace.
+    With `has_arrivals`, jobs like those that run keep coming at the same pace.
     """
     runtime = Runtime(setup.settings)
     loader = SnapshotLoader(runtime, read_snapshot(source) if isinstance(source, Path) else source)
@@ -56,7 +61,7 @@ def add_snapshot(
             continue
         kind, recurs = (
             JobKind.TRAINING if gpus else JobKind.BATCH,
-            saved[0].node and not scenario.workloads,
+            saved[0].node and has_arrivals,
         )
         later = arrivals(rng, script.seconds, 1440 / minutes)
         for turn, at in enumerate([0, *later] if recurs else [0]):
@@ -70,7 +75,7 @@ def add_snapshot(
     if storage.left_out:
         claims = counted(len(storage.left_out), "PersistentVolumeClaim")
         script.notes.append(f"The snapshot says too little of {claims}, which no pod is given.")
-    if not scenario.workloads and script.jobs and not any(job.arrives for job in script.jobs):
+    if has_arrivals and script.jobs and not any(job.arrives for job in script.jobs):
         script.notes.append("No job runs in the snapshot, so none arrives. --scenario adds some.")
 
 

@@ -76,7 +76,7 @@ class DefaultSchedulerModel:
         return [[pod] for pod in self.in_order()]
 
     def in_order(self) -> list[Pod]:
-        return sorted(self.pending.values(), key=lambda pod: (-pod.stated_priority, pod.created))
+        return sorted(self.pending.values(), key=lambda pod: (-pod.stated_priority, pod.uid))
 
     def gangs(self) -> list[list[Pod]]:
         gangs = defaultdict(list)

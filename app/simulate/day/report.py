@@ -1,36 +1,18 @@
-"""The figures of a day, as JSON and as the rows of a table."""
+"""The figures of a day, as JSON, as the rows of a table and as plots."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
-
+from app.simulate import page
 from app.simulate.day.recorder import PLOT_SECONDS
 from app.simulate.day.scenario import Scenario
-from app.terminal import printable
-
-Summary = dict[str, Any]
-CAVEAT = (
-    "Simulated. Berth's decisions are its engine's own; a model runs none of its namesake's code."
+from app.simulate.tables import (
+    Measure,
+    ReportLine,
+    Sections,
+    Summary,
+    report_line,
+    without_empty_lines,
 )
-
-
-class Measure(NamedTuple):
-    """How one figure is found in the results, and how it is shown."""
-
-    key: str
-    label: str
-    digits: int = 1
-    best: int = -1
-    """1 if more is better, and 0 if neither is."""
-
-
-class ReportLine(NamedTuple):
-    label: str
-    cells: list[str]
-    best: list[bool]
 
 
 def _times(kind: str) -> tuple[Measure, ...]:
@@ -68,6 +50,12 @@ _SECTIONS = {
         Measure("localPercent", "Pods on their data, %", best=1),
     ),
 }
+_PLOTS = {
+    "gpuPercent": "GPUs at work, %",
+    "cpuPercent": "CPU in use, %",
+    "waitingJobs": "Jobs and replicas waiting",
+    "violationPercent": "Service replicas in violation, %",
+}
 _OF_QUEUES = {
     "GPU-hours by Queue": Measure("gpuHours", "", 0, 0),
     "Mean wait by Queue, minutes": Measure("waitMinutes", ""),
@@ -90,16 +78,8 @@ def title(summary: Summary) -> str:
     return "{hours} h on {nodes:,} nodes with {gpus:,} GPUs, seed {seed}".format(**summary)
 
 
-def heads(summary: Summary) -> list[str]:
-    return [each["name"] + (" (model)" if each["model"] else "") for each in summary["schedulers"]]
-
-
-def notes(summary: Summary) -> list[str]:
-    return list(dict.fromkeys(note for each in summary["schedulers"] for note in each["notes"]))
-
-
-def sections(summary: Summary) -> Iterator[tuple[str, list[ReportLine]]]:
-    """Yield the table's sections, without the rows that concern no job of the day."""
+def sections(summary: Summary) -> Sections:
+    """Return the table's sections, without the rows that concern no job of the day."""
     results = summary["schedulers"]
     found = {
         name: [_line(m.label, m, [each["measures"] for each in results]) for m in measures]
@@ -111,35 +91,16 @@ def sections(summary: Summary) -> Iterator[tuple[str, list[ReportLine]]]:
             for queue in results[0]["queues"]
             if queue and any(each["queues"][queue][measure.key] for each in results)
         ]
-    for name, lines in found.items():
-        if shown := [line for line in lines if set(line.cells) != {"-"}]:
-            yield name, shown
+    return without_empty_lines(found.items())
 
 
-def show(console: Console, summary: Summary) -> None:
-    # A word to a line keeps five columns within a terminal of 80.
-    words = (Text(printable(head).replace(" ", "\n")) for head in heads(summary))
-    columns = (Column(head, justify="right", overflow="fold") for head in words)
-    table = Table(Column(no_wrap=True), *columns, box=None, padding=(0, 0, 0, 1), pad_edge=False)
-    table.title = title(summary)
-    for name, lines in sections(summary):
-        table.add_row(Text(name, style="underline"))
-        for label, cells, best in lines:
-            marked = (
-                Text(*(f"*{c}", "bold") if b else (c,)) for c, b in zip(cells, best, strict=True)
-            )
-            table.add_row(Text(f"  {printable(label)}"), *marked)
-    console.print(table)
-    console.print(f"\n* Best. {CAVEAT}")
-    for note in notes(summary):
-        console.print(printable(note), style="yellow")
+def html_page(summary: Summary) -> str:
+    assumed = ", ".join(f"{key} {value:g}" for key, value in summary["assumptions"].items())
+    axis = page.TimeAxis(summary["hours"], "h")
+    return page.page(
+        title(summary), summary, sections(summary), _PLOTS, axis, f"Assumed: {assumed}."
+    )
 
 
 def _line(label: str, measure: Measure, figures: list[dict[str, Any]]) -> ReportLine:
-    values = [each[measure.key] for each in figures]
-    ranks = [None if n is None else round(n, measure.digits) * measure.best for n in values]
-    top = max((each for each in ranks if each is not None), default=None)
-    best = [each == top and len(set(ranks)) > 1 and measure.best != 0 for each in ranks]
-    return ReportLine(
-        label, ["-" if n is None else f"{n:,.{measure.digits}f}" for n in values], best
-    )
+    return report_line(label, measure, [each[measure.key] for each in figures])

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from extender.diagnosis.assess import NotTried, own_defect
-from extender.diagnosis.messages.words import counted, duration_words, listed
+from extender.diagnosis.messages.words import counted, duration_words
 from extender.diagnosis.result import Change, Diagnosis, ExternalCause, waiting
 from extender.engine.evict.vouching import unevaluated_constraint
 from extender.model.refusal import PodRefusal, Refusal
+from extender.model.text import listed
 from extender.state.gangs import Gang
 from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from extender.diagnosis.funnel import CONFINING, Funnel
-from extender.diagnosis.messages import inter_pod, volumes
+from extender.diagnosis.messages import inter_pod, reserved_nodes, volumes
 from extender.model.refusal import Refusal
 from extender.placement.key import PlacementKey
 from extender.preemption.preemptor import Preemptor
@@ -20,6 +20,7 @@ PARTICULARS: dict[Refusal, Callable[[SchedulerState, Funnel], str]] = {
     Refusal.VOLUME_UNREACHABLE: volumes.volume_locations,
     Refusal.NO_VOLUME: volumes.missing_volumes,
     Refusal.NO_STORAGE: volumes.missing_capacity,
+    Refusal.RESERVED: reserved_nodes.closing_reservations,
     Refusal.CLAIM_IN_USE: volumes.exclusive_claim_users,
     Refusal.ATTACH_LIMIT: volumes.attach_limits,
     Refusal.POD_AFFINITY: inter_pod.affinity_targets,

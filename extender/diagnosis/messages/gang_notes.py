@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator
 
-from extender.diagnosis.messages.words import counted, listed
+from extender.diagnosis.messages.words import counted
 from extender.engine.evict.stale_gangs import staleness_note
 from extender.model.pod import Pod
 from extender.model.pod_start import CREATING, UNREPORTED
+from extender.model.text import listed
 from extender.state.state import SchedulerState
 
 

@@ -10,7 +10,7 @@ from itertools import islice
 
 from extender.diagnosis.funnel import Funnel
 from extender.diagnosis.messages.labels import in_domain, in_domains, selector_words
-from extender.diagnosis.messages.words import counted, level_noun, listed, plural
+from extender.diagnosis.messages.words import counted, level_noun, plural
 from extender.diagnosis.neighbours import (
     SpreadDomain,
     allocations_on,
@@ -24,6 +24,7 @@ from extender.index.pod_counts import Presence
 from extender.model.inter_pod import AffinityTerm, SpreadConstraint
 from extender.model.pod import Pod
 from extender.model.refusal import Refusal
+from extender.model.text import listed
 from extender.state.state import SchedulerState
 
 _PODS_NAMED, _DOMAINS_SHOWN = 3, 3

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from extender.diagnosis.messages.words import level_noun, listed
+from extender.diagnosis.messages.words import level_noun
 from extender.model.constraints import Requirement
 from extender.model.inter_pod import PodSelector
+from extender.model.text import listed
 from extender.model.volumes import AnyOf, VolumeTopology
 
 _OPERATORS = {"In": "=", "NotIn": "!=", "Gt": ">", "Lt": "<"}

@@ -18,7 +18,6 @@ from extender.diagnosis.messages.words import (
     figure,
     gpus_of,
     level_noun,
-    listed,
     plural,
 )
 from extender.engine.missing_metrics import policy_states_of
@@ -28,6 +27,7 @@ from extender.model.gpus import MILLION
 from extender.model.node import Node, Taint
 from extender.model.refusal import Refusal
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY, BATCH_RESOURCES, CPU, MEMORY, PODS
+from extender.model.text import listed
 from extender.placement.node_affinity import hard_taints
 from extender.state.state import SchedulerState
 from extender.telemetry.status import describe_violations

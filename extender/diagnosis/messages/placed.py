@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from extender.diagnosis.messages.words import counted, level_noun, listed, plural
+from extender.diagnosis.messages.words import counted, level_noun, plural
 from extender.index.allocations import Allocation, AllocationState
 from extender.model.gpu_links import format_mask
 from extender.model.gpus import MemoryLimiter
 from extender.model.pod import Pod
 from extender.model.preemption import Admission
+from extender.model.text import listed
 from extender.state.journal import PlacementReason
 from extender.state.state import SchedulerState
 

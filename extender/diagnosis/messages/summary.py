@@ -10,7 +10,7 @@ from extender.diagnosis.attempts import NOT_LIVE, NoRoom
 from extender.diagnosis.node_verdicts import NodeVerdicts
 from extender.engine.allocate.scheduling_gate import gate_refusal, gate_words
 from extender.engine.allocate.starvation import reservation_words
-from extender.engine.devices.observed import overrun_of
+from extender.engine.devices.observed import excess_of
 from extender.engine.evict.preemption import DISABLED, PAUSED
 from extender.engine.ownership import may_bind
 from extender.index.allocations import Allocation, AllocationState
@@ -33,8 +33,8 @@ def summary_of(
 def _allocated(state: SchedulerState, allocation: Allocation) -> str:
     if allocation.state is AllocationState.BOUND:
         node = state.index.nodes.get(allocation.node)
-        overrun = overrun_of(node, allocation.pod) if node else ""
-        return "; ".join(filter(None, (f"bound to node {allocation.node}", overrun)))
+        excess = excess_of(node, allocation.pod) if node else ""
+        return "; ".join(filter(None, (f"bound to node {allocation.node}", excess)))
     if allocation.state is AllocationState.BINDING:
         return f"being bound to node {allocation.node}"
     plan = state.plans.by_member[allocation.pod.uid]

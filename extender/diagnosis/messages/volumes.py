@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from extender.diagnosis.claims import located_claims, short_name, unbound_claims
 from extender.diagnosis.funnel import Funnel, lasting_cluster_verdicts
 from extender.diagnosis.messages.labels import topology_words
-from extender.diagnosis.messages.words import counted, figure, listed, plural
+from extender.diagnosis.messages.words import counted, figure, plural
 from extender.index.storage.attachments import NO_LIMIT
 from extender.index.storage.by_topology import reaching
 from extender.model.refusal import Refusal
 from extender.model.resources import MEMORY
+from extender.model.text import listed
 from extender.model.volumes import StorageClass, VolumeClaim
 from extender.placement.volume_needs import VolumeNeeds
 from extender.state.state import SchedulerState

@@ -1,12 +1,9 @@
 """Format amounts, lists and requests for a sentence."""
 
-from collections.abc import Sequence
-
 from extender.model.gpus import MILLION
 from extender.model.pod import PodShape
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY, CPU, GPU, MEMORY, MILLI
 
-_NAMES_SHOWN = 3
 _SUFFIXES = ((40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki"))
 
 
@@ -17,13 +14,6 @@ def plural(noun: str, number: float) -> str:
 def counted(number: float, noun: str) -> str:
     """Return, for example, "1 pod" or "3 pods"."""
     return f"{number:.10g} {plural(noun, number)}"
-
-
-def listed(names: Sequence[str], conjunction: str = "and") -> str:
-    """Return "a, b and c", or for a long list "a, b, c and 7 more"."""
-    if len(names) > _NAMES_SHOWN + 1:
-        return f"{', '.join(names[:_NAMES_SHOWN])} {conjunction} {len(names) - _NAMES_SHOWN} more"
-    return f" {conjunction} ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
 
 def is_in_bytes(resource: str) -> bool:

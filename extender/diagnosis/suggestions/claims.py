@@ -10,7 +10,7 @@ from extender.diagnosis.claims import short_name, unbound_claims
 from extender.diagnosis.funnel import Funnel
 from extender.diagnosis.messages.labels import is_node_level
 from extender.diagnosis.messages.volumes import claim_names
-from extender.diagnosis.messages.words import listed, plural
+from extender.diagnosis.messages.words import plural
 from extender.diagnosis.result import Change
 from extender.diagnosis.suggestions.what_if import WhatIf
 from extender.diagnosis.volume_controller import assuming
@@ -18,6 +18,7 @@ from extender.index.cluster import Index
 from extender.index.storage.storage import Storage
 from extender.model.pod import Pod
 from extender.model.refusal import Refusal
+from extender.model.text import listed
 from extender.model.volumes import ClaimRef, PersistentVolume, VolumeClaim
 from extender.placement.volume_needs import volume_needs_of
 

@@ -7,11 +7,12 @@ from extender.diagnosis.funnel import Funnel
 from extender.diagnosis.messages.inter_pod import tightest_spread
 from extender.diagnosis.messages.labels import in_domain, in_domains, is_node_level
 from extender.diagnosis.messages.volumes import size_words
-from extender.diagnosis.messages.words import amount_of, counted, gpus_of, level_noun, listed
+from extender.diagnosis.messages.words import amount_of, counted, gpus_of, level_noun
 from extender.diagnosis.neighbours import domain_values, relations_in
 from extender.diagnosis.result import Change
 from extender.index.pod_counts import Presence
 from extender.model.resources import CPU, MEMORY
+from extender.model.text import listed
 from extender.model.volumes import VolumeTopology
 from extender.placement.shortfall import Shortfall
 from extender.state.state import SchedulerState

@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from extender.diagnosis.messages.words import listed
 from extender.diagnosis.result import Change
 from extender.diagnosis.suggestions.what_if import WhatIf
 from extender.model.pod import Pod
 from extender.model.queue import DEFAULT_QUEUE
 from extender.model.resources import GPU
-from extender.model.text import closest_name
+from extender.model.text import closest_name, listed
 from extender.queues.limits import do_not_disrupt_key_of, exceeded_limits, format_quantity, noun_for
 from extender.queues.registry import Queues
 

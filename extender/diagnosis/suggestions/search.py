@@ -116,7 +116,9 @@ class _SuggestionSearch:
             candidates += capped_to_largest_node(job, funnel)
         if not found and candidates and (together := self._combined_changes(candidates)):
             yield together
-        yield from self._more_nodes(job, shortfall, funnel)
+        # A Reservation that names no amount might take the new nodes too.
+        if all(each.spec.gpus for each in self._state.advance_reservations.closing(funnel.pod)):
+            yield from self._more_nodes(job, shortfall, funnel)
 
     def _queue_suggestions(self) -> Iterator[Suggestion]:
         """Yield the suggestions for a job with room, which only its claims or its queue stop."""

@@ -8,13 +8,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from extender.diagnosis.attempts import DRY_RUN_PREFIX
-from extender.diagnosis.messages.words import counted, listed
+from extender.diagnosis.messages.words import counted
 from extender.diagnosis.result import Change
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.cluster import Trial
 from extender.kernels.preemption_cost import PLACES, WORK
 from extender.kernels.queue_usage import BASIC_RESOURCES, GPUS
 from extender.model.resources import MILLI
+from extender.model.text import listed
 from extender.placement.planner import Planner
 from extender.preemption.candidates import CandidateNodes, Candidates
 from extender.preemption.cost import VictimGroup

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from extender.diagnosis.funnel import CONFINING, Funnel
 from extender.diagnosis.messages.nodes import taint_words
-from extender.diagnosis.messages.words import level_noun, listed, plural
+from extender.diagnosis.messages.words import level_noun, plural
 from extender.diagnosis.result import Change
 from extender.index.cluster import Index
 from extender.index.node_load import expected_use
@@ -30,6 +30,7 @@ from extender.model.pod import Pod, PodShape, Strictness
 from extender.model.refusal import Refusal
 from extender.model.resources import BATCH_RESOURCES, CPU, GPU, MEMORY, amounts
 from extender.model.telemetry import GPU_HEALTH
+from extender.model.text import listed
 from extender.placement.context import request_arrays
 from extender.placement.node_affinity import CORDON, hard_taints
 from extender.preemption.preemptor import Preemptor

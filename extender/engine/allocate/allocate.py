@@ -24,6 +24,7 @@ from extender.engine.lifecycle import (
     call_for_members,
     dequeue,
     enqueue,
+    join_equivalent_gangs,
     reclassify,
     start_plan,
 )
@@ -170,6 +171,7 @@ def _try_gang(state: SchedulerState, gang: Gang, now: float) -> int:
         if refusal.refusal is Refusal.UNKNOWN_LEVEL and is_complete(gang):
             # An autoscaler may yet add nodes that have the level.
             ungate_within_limits(state, list(gang.pending.values()))
+        join_equivalent_gangs(state, gang)
     return tried
 
 
@@ -188,7 +190,11 @@ def _try_unit(
                 add_to(need, state.queues.usage.min_charge(each.pod))
             state.scheduling_queue.hit_limit(unit, need)
     elif shortfall and not (shortfall.rejection or shortfall.used_up_models):
-        state.scheduling_queue.found_no_room(unit, may_ungate=backlog_admits(state, waiting[0].pod))
+        gaps, may_ungate = (
+            state.reservations.gaps(state.unix_time(now)),
+            backlog_admits(state, waiting[0].pod),
+        )
+        state.scheduling_queue.found_no_room(unit, gaps, may_ungate=may_ungate)
         is_first_failure = unit.preemption is None and state.preemption_budget.effort_left > 0
         if is_first_failure and is_urgent(state, unit, [each.pod for each in waiting]):
             state.scheduling_queue.paused_for = unit

@@ -29,7 +29,7 @@ def _report(state: SchedulerState, gang: Gang, timers: Staleness, now: float) ->
     refusal = gang_refusal(state, gang)
     if not gang.pending or refusal.refusal is Refusal.GANG_QUEUED:
         return
-    first = min(gang.pending.values(), key=lambda each: each.rank).pod
+    first = min(gang.pending.values(), key=lambda each: each.pod.rank).pod
     message = f"{gang.name}: {refusal.full_text}"
     if timers.last_event != first.uid + message or now >= timers.last_event_at + _REPEAT_SECONDS:
         timers.last_event, timers.last_event_at = first.uid + message, now

@@ -122,7 +122,9 @@ def select_members(
     """
     seen: Counter[object] = Counter()
     orders: dict[str, _Order] = {}
-    for each in sorted(gang.pending.values(), key=lambda each: (start_order(each.pod), each.rank)):
+    for each in sorted(
+        gang.pending.values(), key=lambda each: (start_order(each.pod), each.pod.rank)
+    ):
         key = key_of(each) if room else None
         peers = (key, each.pod.gang and each.pod.gang.groups)
         beyond = key is not None and key in room and seen[peers] >= room[key]
@@ -130,7 +132,7 @@ def select_members(
         orders[each.key] = (
             beyond or bool(each.pod.gpu_env_error),
             start_order(each.pod),
-            each.rank,
+            each.pod.rank,
         )
     return _select(gang, lambda each: orders[each.key], smallest_first=bool(room)).core
 

@@ -1,12 +1,16 @@
 """Reservations for large jobs that small ones keep overtaking.
 
-After `starvationSeconds`, the preemption round picks the nodes on which such a job has the least to
-wait for, and reserves them: what is freed there is kept for it. Other pods may use that room if
-they outrank the job, or will have ended before it is needed.
+Once such a job is due, the preemption round picks the nodes on which it has the least to wait for,
+and reserves them: what is freed there is kept for it. Other pods may use that room if they outrank
+the job, or will have ended before it is needed.
+
+Reserved GPUs stand idle, so until `starvationSeconds` a job gets no reservation that is expected to
+idle more than a part of the GPU time that it has itself waited.
 
 A job within its quota, or the members that a running gang lacks, get such a reservation at once.
 """
 
+import math
 from collections.abc import Container, Sequence
 
 from msgspec.structs import replace
@@ -21,22 +25,24 @@ from extender.placement.node_affinity import mismatch
 from extender.placement.shortfall import Shortfall
 from extender.preemption.find import PreemptionPlan, SearchState, find_blockers, find_victims
 from extender.preemption.preemptor import Preemptor, is_placeholder, placeholder_for
+from extender.preemption.running_pods import PRIORITY, QUEUE, SINCE
 from extender.preemption.wait_for_completion import end_of
-from extender.queues.entitlement import quota_request_of
+from extender.queues.entitlement import preemptor_entitlement, quota_request_of
+from extender.queues.fair_share import Entitlement
 from extender.state.pods import PendingPod
 from extender.state.reservations import Claim, Reservation, StarvationReservation, subgroup_key
 from extender.state.state import SchedulerState
 from extender.state.units import Unit, UnitPhase
 
-_MAX_SECONDS = 24 * 3600
-_NEVER_SECONDS = 1e12
-"""A snapshot is JSON, which has no infinity."""
-_RETRY_SECONDS = 5
+_MAX_IDLE_SHARE = 0.25
+_LEAST_SECONDS = 24 * 3600
+"""A reservation lasts this long, or as long as its job had waited."""
+_RETRY_SECONDS, _RETRY_SHARE = 5, 0.01
 _NODES_SHOWN = 4
 _MAX_GUARANTEES = 16
 """Each reservation adds to the cost of every attempt that may use it."""
 _WORDS = {
-    Claim.STARVING: "it has waited past starvationSeconds, and now collects",
+    Claim.STARVING: "it has waited its turn, and now collects",
     Claim.GUARANTEE: "no borrower may take the room that is owed to it, and it collects",
     Claim.MISSING_MEMBER: "the rest of its gang runs, so it has first claim on room, and collects",
 }
@@ -57,7 +63,7 @@ def reserve_if_starving(
     is_guaranteed = claim is Claim.GUARANTEE
     if is_guaranteed and _has_enough_guarantees(state, pods, shortfall):
         claim = Claim.STARVING
-    if (competing := _reservations_to_replace(state, claim, pods, shortfall, now)) is None:
+    if (competing := _reservations_to_replace(state, unit, claim, pods, shortfall, now)) is None:
         return
     ignored = [*competing, *{subgroup_key(pod) for pod in pods}]
     found, due_at = _choose_nodes(state, unit, claim, preemptor_of(state, waiting), ignored, now)
@@ -65,17 +71,22 @@ def reserve_if_starving(
     if found is None:
         record.reserve_at = now + _RETRY_SECONDS
         return
+    waited = state.unix_time(now) - _since(pods)
+    if claim is Claim.STARVING and _idles_too_much(state, found, waited):
+        pause = min(waited * _RETRY_SHARE, state.config.starvation_seconds - waited)
+        record.reserve_at = now + max(pause, _RETRY_SECONDS)
+        return
     for key in competing:
         end_reservation(state, key)
     state.reservations.take_placeholders(found.holds)
-    reservation = _reservation(state, pods, found, now, quota_only=bool(shortfall.limit_exceeded))
+    reservation = _reservation(state, pods, found, quota_only=bool(shortfall.limit_exceeded))
+    reservation.until = now + max(waited, _LEAST_SECONDS)
     reservation.claim, reservation.victims_due_at = claim, due_at
     reservation.is_guaranteed = is_guaranteed
     reservation.runtimes_end_at = record.search.runtimes_end_at
-    reservation.starving_at = _since(pods) + min(state.config.starvation_seconds, _NEVER_SECONDS)
+    reservation.starving_at = _since(pods) + state.config.least_starvation_seconds
     state.reservations.add(unit.key, reservation)
-    if isinstance(unit, PendingPod):
-        enqueue(state, unit)
+    enqueue(state, unit)
     if claim is Claim.STARVING:
         first = min(pods, key=lambda pod: (is_placeholder(pod), pod.rank))
         state.warn(
@@ -108,15 +119,21 @@ def _has_enough_guarantees(
 
 
 def _reservations_to_replace(
-    state: SchedulerState, claim: Claim, pods: Sequence[Pod], shortfall: Shortfall, now: float
+    state: SchedulerState,
+    unit: Unit,
+    claim: Claim,
+    pods: Sequence[Pod],
+    shortfall: Shortfall,
+    now: float,
 ) -> list[str] | None:
     """Return the reservations that give way to one for these pods, or None if they get none."""
     starving = state.reservations.starving
-    if claim is Claim.STARVING and not _is_starving(state, pods, now):
+    if claim is Claim.STARVING and not _is_starving(state, unit, pods, now):
         return None
     competing = _competing_reservations(state, pods, shortfall)
     competing = [key for key in competing if starving[key].claim is Claim.STARVING]
-    is_behind = any(_since(starving[key].members) <= _since(pods) for key in competing)
+    due_at = _due_at(unit, pods)
+    is_behind = any(_due_at(state.store.unit(k), starving[k].members) <= due_at for k in competing)
     return None if claim is Claim.STARVING and is_behind else competing
 
 
@@ -168,7 +185,7 @@ def expire_reservations(state: SchedulerState, now: float) -> None:
         unit = state.store.unit(key)
         if unit and (now >= starving.until or _is_overtaken(state, starving)):
             if now >= starving.until or starving.claim is Claim.STARVING:
-                unit.ensure_preemption().reserve_at = now + state.config.starvation_seconds
+                unit.ensure_preemption().reserve_at = now + state.config.least_starvation_seconds
             end_reservation(state, key)
         elif not (
             unit and unit.phase is UnitPhase.QUEUED and _still_applies(state, unit, starving)
@@ -182,7 +199,7 @@ def expire_reservations(state: SchedulerState, now: float) -> None:
 
 
 def _reservation(
-    state: SchedulerState, pods: list[Pod], found: PreemptionPlan, now: float, *, quota_only: bool
+    state: SchedulerState, pods: list[Pod], found: PreemptionPlan, *, quota_only: bool
 ) -> StarvationReservation:
     holds = [
         replace(each, pod=placeholder_for(each.pod), state=AllocationState.COLLECTING)
@@ -194,7 +211,7 @@ def _reservation(
     blockers = {each.allocations[0].pod.uid for each in found.disruptions}
     node_infos = (state.index.node_infos[each.node] for each in found.holds)
     present = frozenset(uid for node_info in node_infos for uid in node_info.allocations)
-    reservation = StarvationReservation(holds, now + _MAX_SECONDS, pods, request, blockers, present)
+    reservation = StarvationReservation(holds, math.inf, pods, request, blockers, present)
     _review_blockers(state, reservation)
     return reservation
 
@@ -206,13 +223,45 @@ def _review_blockers(state: SchedulerState, reservation: StarvationReservation) 
     reservation.expected_at = max(ends, default=0)
 
 
-def _is_starving(state: SchedulerState, pods: Sequence[Pod], now: float) -> bool:
+def _is_starving(state: SchedulerState, unit: Unit, pods: Sequence[Pod], now: float) -> bool:
+    if math.isinf(state.config.starvation_seconds) or not all(pod.since for pod in pods):
+        return False
     waited = state.unix_time(now) - _since(pods)
-    return (
-        is_large(state, pods)
-        and all(pod.since for pod in pods)
-        and waited >= state.config.starvation_seconds
-    )
+    if not is_large(state, pods) or waited < state.config.least_starvation_seconds:
+        return False
+    return waited >= unit.deferral_seconds or _is_passed_out_of_turn(state, pods)
+
+
+def _is_passed_out_of_turn(state: SchedulerState, pods: Sequence[Pod]) -> bool:
+    """Say whether a job has started before these pods that no deferral of theirs lets pass.
+
+    That is one of a lower priority, or one of another Queue while theirs is within its fair share.
+    """
+    running = state.running_pods
+    later = running.facts[running.with_gpus() & (running.facts[:, SINCE] > _since(pods))]
+    is_lower = later[:, PRIORITY] < min(pod.priority for pod in pods)
+    if (queue_node := state.queues.queue_node_of(pods[0])) is None:
+        return bool(is_lower.any())
+    is_own = later[:, QUEUE] == queue_node.row
+    if is_own.all() or (is_lower & is_own).any():
+        return bool(is_lower.any())
+    need = quota_request_of(state.fair_share, pods).need
+    entitlement = preemptor_entitlement(state.fair_share, list(queue_node.path()), need)
+    return entitlement is not Entitlement.BORROWING
+
+
+def _idles_too_much(state: SchedulerState, found: PreemptionPlan, waited: float) -> bool:
+    """Compare the GPU time that would go unused until the last blocker ends with the wait."""
+    if waited >= state.config.starvation_seconds or not found.disruptions:
+        return False
+    milli = sum(hold.pod.shape.milli for hold in found.holds)
+    ends = [(each.cost.work, each.allocations[0].pod.shape.milli) for each in found.disruptions]
+    idle = milli * max(ends)[0] - sum(seconds * own for seconds, own in ends)
+    return idle > _MAX_IDLE_SHARE * milli * waited
+
+
+def _due_at(unit: Unit | None, pods: Sequence[Pod]) -> int:
+    return _since(pods) + (unit.deferral_seconds if unit else 0)
 
 
 def _since(pods: Sequence[Pod]) -> int:
@@ -224,7 +273,7 @@ def _competing_reservations(
 ) -> list[str]:
     """Return the reservations on the nodes or quota that these pods could use.
 
-    Two jobs that each had a part of one pool might both wait for ever, so only the oldest has it.
+    Two jobs that each had a part of one pool might both wait for ever, so the first due has it.
     """
     others, nodes, queues = state.reservations.starving.items(), state.index.nodes, state.queues
     if exceeded := shortfall.limit_exceeded:
@@ -257,13 +306,13 @@ def _still_applies(state: SchedulerState, unit: Unit, reservation: StarvationRes
 
 
 def _is_overtaken(state: SchedulerState, reservation: StarvationReservation) -> bool:
-    """Say whether a pod that outranks the job has taken reserved room, with no deadline."""
+    """Say whether a pod that outranks the job has taken reserved room, and states no time."""
     return any(
         allocation.state is AllocationState.BOUND
         and allocation.pod.shape.has_gpus
         and not allocation.pod.is_holder_pod
         and uid not in reservation.present
-        and not allocation.pod.traits.deadline_seconds
+        and end_of(allocation.pod) is None
         for node in {placeholder.node for placeholder in reservation.placeholders}
         for uid, allocation in state.index.node_infos[node].allocations.items()
     )

@@ -55,7 +55,7 @@ def check_observed_devices(state: SchedulerState, now: float) -> None:
                 _check(state, node_info, node, each)
 
 
-def overrun_of(node: Node, pod: Pod) -> str:
+def excess_of(node: Node, pod: Pod) -> str:
     """Return a message if a sharer uses more GPU memory than its share."""
     share, size = pod.shape.share, node.kind.memory_mib
     used = node.memory_used_mib.get(pod.uid, 0)
@@ -108,5 +108,5 @@ def _mismatches(
     if bad := gpus & node.unhealthy_gpus:
         cause = node.gpu_devices[indices_of(bad)[0]].unhealthy_reason
         yield "UnhealthyGpu", f"it has GPU {format_mask(bad)}, which is unhealthy: {cause}"
-    if overrun := overrun_of(node, pod):
-        yield "ShareExceeded", overrun
+    if excess := excess_of(node, pod):
+        yield "ShareExceeded", excess

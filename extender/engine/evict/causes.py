@@ -29,7 +29,7 @@ class EvictionCause(NamedTuple):
 
 
 # `preemption/policy.py` has checked these victims, and their minimum runtime too. Each has its own
-# reason: Preempted, Reclaimed, Consolidated or GangBelowMinimum.
+# reason: Preempted, Reclaimed, Consolidated, Overrun or GangBelowMinimum.
 PREEMPTION = EvictionCause(
     "Preempted", check_victims=False, only_if_replaced=False, has_preemptor=True
 )
@@ -50,6 +50,7 @@ CLAIM_LOST = HOLDER_LOST._replace(reason="ClaimLost")
 DEVICE_CONFLICT = HOLDER_LOST._replace(reason="DeviceConflict", only_if_replaced=True)
 # The node is the trouble here, so a pod goes even if it is then lost. Its Event says so.
 DESCHEDULING = EvictionCause("Descheduled", only_if_replaced=False)
+RESERVED = EvictionCause("Reserved", only_if_replaced=False)
 NODE_PRESSURE = EvictionCause("GivenBack", only_if_replaced=False, batch_only=True)
 START_TIMEOUT = EvictionCause("GangDidNotStart")
 # These pods have no node, so no disruption budget applies to them.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from extender.engine.evict.causes import PREEMPTION, STALE_GANG
 from extender.model.pod import Pod
 from extender.model.preemption import Recovery
+from extender.model.text import go_duration
 from extender.preemption.find import PreemptionPlan
 from extender.preemption.scenario import Disruption, PreemptionReason
 from extender.state.actions import Eviction
@@ -67,6 +68,9 @@ def _eviction(
         why = stale_words(gang.name, state.protections.stale[victim.uid])
         return eviction(victim, STALE_GANG.reason, f"{why}, and its room lets {whom} start")
     rest = f"; the rest of {gang.name} goes too" if gang and disruption.allocations[1:] else ""
+    if reason is PreemptionReason.OVERRUN:
+        why = f"it has run for longer than its stated {go_duration(victim.traits.runtime_seconds)}"
+        return eviction(victim, "Overrun", f"{why}, and its room lets {whom} start{rest}")
     if reason is PreemptionReason.RECLAIM and state.queues.is_orphan(victim):
         name = victim.traits.queue
         state_of_it = "is not ready" if name in state.queues.by_name else "does not exist"

@@ -49,10 +49,10 @@ def relieve_node_pressure(state: SchedulerState, now: float) -> None:
 
 def back_off_if_overusing(state: SchedulerState, pending: PendingPod, now: float) -> None:
     """Delay a lone batch pod whose controller overloaded a node. A gang may have services."""
-    overrun = state.node_pressure.overruns.get(pending.pod.traits.owner)
-    is_recent = overrun and now < overrun.until and pending.pod.shape.qos.batch
-    if overrun and is_recent and state.store.unit_of(pending) is pending:
-        set_backoff(state, pending, Backoff(overrun.until, 0, _OVERUSED))
+    backoff = state.node_pressure.backoffs.get(pending.pod.traits.owner)
+    is_recent = backoff and now < backoff.until and pending.pod.shape.qos.batch
+    if backoff and is_recent and state.store.unit_of(pending) is pending:
+        set_backoff(state, pending, Backoff(backoff.until, 0, _OVERUSED))
 
 
 def _relieve(
@@ -66,11 +66,11 @@ def _relieve(
     why = f"node {node.name} needs back what it lent: {victims.message}"
     victims.consider(partial(round_.victims_with, present=spell.present))
     while not round_.halted and (victim := victims.next_victim()):
-        overuse = "; the pod uses far more than it requests" if victim.overruns else ""
+        overuse = "; the pod uses far more than it requests" if victim.overuses else ""
         if round_.evict(victim.pod, why + overuse, spell.present):
             victims.count_as_gone(victim)
-            if victim.overruns and not round_.dry_run_victims:
-                state.node_pressure.note_overrun(victim.pod.traits.owner, now)
+            if victim.overuses and not round_.dry_run_victims:
+                state.node_pressure.note_overuse(victim.pod.traits.owner, now)
                 for pending in state.store.pending.values():
                     back_off_if_overusing(state, pending, now)
     note = round_.why_pods_stay if victims.is_needed else ""

@@ -32,8 +32,8 @@ def run_preemption_round(state: SchedulerState, now: float) -> None:
     unthrottled = budget.round_at < state.evictions.throttled_until <= now
     if unthrottled or (now >= budget.round_at + gap and not queue.has_preemption_due):
         budget.round_at, budget.round_effort, state.changed = now, 0, False
-        running, fair_share = state.running_pods, state.fair_share
-        queue.begin_preemption_round(lambda heads: may_preempt(heads, running, fair_share))
+        facts = (state.running_pods, state.fair_share, state.unix_time(now))
+        queue.begin_preemption_round(lambda heads: may_preempt(heads, *facts))
     while budget.effort_left > 0 and not is_search_running(state):
         if (unit := queue.next_to_preempt()) is None:
             return

@@ -28,6 +28,7 @@ from extender.engine.lifecycle import (
 from extender.engine.missing_metrics import policy_warning
 from extender.engine.ownership import may_bind
 from extender.engine.recorded_minimums import with_record_for_binding
+from extender.engine.run_times import with_runtime_recorded
 from extender.engine.store_updates import adopt_gang_of
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.node_info import NodeInfo
@@ -183,7 +184,7 @@ def _wait_for_plan(state: SchedulerState, request: BindRequest, now: float) -> F
         return FinishBind(uid, Refusal.ALLOCATING_DEVICES.text)
     if hold is None and (gang := state.store.unstarted_gang_of(pod)):
         adopt_gang_of(state, pod)
-        allocate(state, now, down_to=pod.rank)
+        allocate(state, now, down_to=gang.rank)
         if uid not in state.index.holds:
             return FinishBind(uid, gang_refusal(state, gang).text)
     plan = state.plans.by_member.get(uid)
@@ -255,6 +256,7 @@ def _start_binding(state: SchedulerState, holds: list[Allocation]) -> str:
             has_zones = pod.shape.containers and node_info.node and node_info.node.zones
             gpus, ordered = node_info.devices_of(pod.uid), bool(hold.recorded_gpus or has_zones)
             recorded = with_record_for_binding(state, admitted_as(pod, pod.admission_to_record))
+            recorded = with_runtime_recorded(state, recorded)
             bindings.append(Binding(recorded, hold.node, gpus, hold.shared_gpus, ordered))
         for node in sorted({hold.node for hold in holds}):
             if state.planner.broken_holds(node):

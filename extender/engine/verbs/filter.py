@@ -19,6 +19,7 @@ from extender.engine.devices.claims import awaits_claim_write, is_being_dealloca
 from extender.engine.evict.vouching import note_vouched
 from extender.engine.lifecycle import dequeue, enqueue, review_node, start_plan
 from extender.engine.pending_pods import observe_from_verb
+from extender.engine.run_times import update_deferral
 from extender.engine.verbs.filter_result import (
     FilterResult,
     keep_off_holds,
@@ -109,7 +110,8 @@ def _decide(
         note_offered_again(state, pending, offer.rows)
     if not ((plan := state.plans.by_member.get(pod.uid)) and plan.victims):
         # A gang's extra member comes after the minimum of any other gang, however young.
-        allocate(state, now, down_to=None if pod.gang else pod.rank)
+        update_deferral(state, pending)
+        allocate(state, now, down_to=None if pod.gang else pending.rank)
     state.scheduling_queue.newcomers.pop(pending, None)
     plan, unit = state.plans.by_member.get(pod.uid), state.store.unit_of(pending)
     if plan and plan.unit.phase is UnitPhase.CLEARING:

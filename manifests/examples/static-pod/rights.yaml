@@ -1,5 +1,5 @@
 # A static pod has no service account, so the user berth gets two of the chart's roles, and may
-# read the default scheduler's Lease.
+# read the default scheduler's Lease, and keep the run times that it learns.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: berth-static-lease, namespace: kube-system}
@@ -8,6 +8,14 @@ rules:
     resources: [leases]
     resourceNames: [kube-scheduler]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [default-scheduler-run-times]
+    verbs: [get, patch]
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: default-scheduler-run-times, namespace: kube-system}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

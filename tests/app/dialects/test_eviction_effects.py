@@ -161,8 +161,8 @@ def test_an_annotation_gives_no_place_in_line_from_before_the_owner():
     job = a_job(metadata={"creationTimestamp": "2026-01-01T00:00:00Z"})
 
     assert (GrouperHarness(job).pod(**said).queued, GrouperHarness().pod(**said).queued) == (
-        "2026-01-01T00:00:00Z",
-        "",
+        1_767_225_600,
+        0,
     )
 
 

@@ -171,7 +171,7 @@ def test_a_gang_member_knows_its_controller_and_when_it_finished():
 
     pod = read_pod(manifest)
 
-    assert (pod.controller, pod.finished) == ("job", ends[0])
+    assert (pod.controller, pod.finished) == ("job", 1_767_269_100)
 
 
 def test_a_field_of_the_wrong_type_costs_only_that_field():

@@ -116,7 +116,7 @@ def test_an_average_that_still_shows_an_ended_pod_costs_no_victim():
     assert cluster.run(30).victims() == {}
 
 
-def test_a_pod_that_overruns_its_request_goes_first_and_its_replacements_wait_ever_longer():
+def test_a_pod_that_exceeds_its_request_goes_first_and_its_replacements_wait_ever_longer():
     hog, innocent = batch("hog", 5, priority=5999), batch("innocent", 40, priority=3000)
     cluster = ColocationCluster(lending_node(), hog, innocent)
     cluster.uses = {"hog" + "'" * number: (30, 1) for number in range(20)}
@@ -127,7 +127,7 @@ def test_a_pod_that_overruns_its_request_goes_first_and_its_replacements_wait_ev
     )
 
 
-def test_an_overrunning_pods_controller_has_its_waiting_pods_backed_off_too():
+def test_an_overusing_pods_controller_has_its_waiting_pods_backed_off_too():
     pods = batches(4, 30, traits={"owner": "job"})
     cluster = ColocationCluster(lending_node(), *pods)
     cluster.uses = {pod.name + "'" * number: (70, 1) for pod in pods for number in range(9)}
@@ -139,7 +139,7 @@ def test_no_batch_pod_is_backed_off_when_the_services_cause_the_pressure():
     cluster = ColocationCluster(lending_node(), on_a("b")).set_load(a=(80, 10))
     cluster.uses["b"] = (16, 1)
 
-    assert (list(cluster.run(5).victims()), cluster.state.node_pressure.overruns) == (["b"], {})
+    assert (list(cluster.run(5).victims()), cluster.state.node_pressure.backoffs) == (["b"], {})
 
 
 def test_a_pod_that_has_not_started_is_not_taken_to_free_anything():
@@ -264,7 +264,11 @@ def test_a_starving_batch_job_keeps_no_service_off_idle_gpus():
     queues = [a_queue("serving", 0), a_queue("night", 0)]
     old = service("old", gpus=4, on="a", queue="serving", qos="", priority=0)
     cluster = ColocationCluster(
-        lending_node(gpus=8), *queues, old, batch("big", gpus=6, queue="night", age=900)
+        lending_node(gpus=8),
+        *queues,
+        old,
+        batch("big", gpus=6, queue="night", age=900),
+        starvation_seconds=300,
     ).run(4)
     assert "big" in cluster.state.reservations.starving
 

@@ -89,7 +89,7 @@ def test_another_schedulers_new_pod_counts_too():
     assert cluster.refusals(batch("b")) == {"a": Refusal.NOT_ENOUGH_LENT}
 
 
-def test_batch_pods_go_to_the_idlest_nodes_and_one_that_overruns_leaves_less():
+def test_batch_pods_go_to_the_idlest_nodes_and_one_that_overuses_leaves_less():
     cluster = ColocationCluster(
         lending_node("a"), lending_node("b"), batch("hog", 1, on="b")
     ).set_load(a=(20, 10))
@@ -234,7 +234,7 @@ def test_waiting_pods_that_differ_only_in_their_data_keep_their_order_and_their_
     nodes = [racked(name, name, gpus=1, annotations={DATA: name}) for name in "ab"]
     harness = EngineHarness(*nodes, *(a_pod(f"on-{name}", on=name) for name in "ab"))
     for turn, data in enumerate("bac"):
-        harness.add(pod := reading(data, f"reads-{data}", created=str(turn)))
+        harness.add(pod := reading(data, f"reads-{data}", created=turn))
         assert not harness.filter(pod).any_passed
         harness.add(replace(pod, refused_by=RefusedBy.BERTH))
 

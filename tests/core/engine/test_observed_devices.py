@@ -94,7 +94,7 @@ def test_a_faulty_gpu_that_kubelet_still_offers_is_avoided_until_a_pod_has_it():
     assert "a" in harness.filter(a_pod("next")).passed
 
 
-def test_an_overrun_is_reported_against_that_pod_alone():
+def test_excess_memory_is_reported_against_that_pod_alone():
     pods = [a_sharer("greedy", "12Gi"), a_sharer("modest", "12Gi")]
     node = node_with_agent(gpus=1, memoryUsedMiB={"greedy": 20480, "modest": 12288})
     harness = EngineHarness(node, *bound_sharers("node", x=pods))

@@ -72,13 +72,13 @@ def succeeded(name, **fields):
     return member(name, node="a", phase=PodPhase.SUCCEEDED, **fields)
 
 
-RUNNING = member("running", node="a", controller="this", created="12:00")
+RUNNING = member("running", node="a", controller="this", created=1200)
 RUNS = {
     "its own controller's": ([RUNNING, succeeded("x", controller="this")], True),
     "the last retry": ([succeeded(name, controller="this") for name in "xy"], True),
-    "a launcher that ended meanwhile": ([RUNNING, succeeded("x", finished="12:05")], True),
-    "an earlier run": ([RUNNING, succeeded("x", controller="that", finished="11:00")], False),
-    "an earlier run, alone": ([succeeded(name, finished="11:00") for name in "xy"], False),
+    "a launcher that ended meanwhile": ([RUNNING, succeeded("x", finished=1205)], True),
+    "an earlier run": ([RUNNING, succeeded("x", controller="that", finished=1100)], False),
+    "an earlier run, alone": ([succeeded(name, finished=1100) for name in "xy"], False),
 }
 
 

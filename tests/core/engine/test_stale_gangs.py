@@ -35,7 +35,7 @@ def test_an_eviction_that_was_refused_is_asked_for_again_but_not_at_once():
 
 
 def succeed_and_vanish(harness):
-    done = replace(a_gang("job", 3, on="a")[1], phase=PodPhase.SUCCEEDED, finished="later")
+    done = replace(a_gang("job", 3, on="a")[1], phase=PodPhase.SUCCEEDED, finished=1)
     harness.add(done)
     harness.delete(done.uid)
 

@@ -93,8 +93,8 @@ def collecting(*more, **config):
 
 def test_pods_that_do_not_compete_or_end_in_time_still_run():
     cluster = collecting(a_node("small", 1))
-    cluster.add(
-        job("x", "elsewhere", age=0),
+    cluster.add(job("x", "elsewhere", age=0))
+    cluster.run(1).add(
         job("x", "no-gpu", 0, age=0, nodeSelector={HOST: "a"}),
         job("x", "short", age=0, activeDeadlineSeconds=40),
         job("x", "long", age=0, activeDeadlineSeconds=60),
@@ -164,3 +164,51 @@ def test_the_job_that_has_waited_longest_reserves_whatever_the_queues_turns():
     cluster.add(job("x", "big", 8, age=500))
 
     assert cluster.run(2).holds == {"for/big": "a"}
+
+
+def waiting_for(left, waited, *more, **config):
+    """`big`, which is due after 283 s, has waited for a pod with so many seconds left."""
+    blocker = job("x", "blocker", on="a", age=waited + 1, activeDeadlineSeconds=waited + 1 + left)
+    big = job("x", "big", 8, age=waited, activeDeadlineSeconds=100, priority=5)
+    queues = a_queue("x", minRuntime="99h"), a_queue("y", minRuntime="99h")
+    return FakeCluster(a_node("a"), *queues, blocker, big, *more, **config).run(2)
+
+
+@pytest.mark.parametrize(
+    ("left", "waited", "config", "reserves"),
+    [
+        (100, 400, {}, True),
+        (10, 200, {}, False),
+        (1000, 400, {}, False),
+        (1000, 4000, {}, True),
+        (1000, 400, {"starvation_seconds": 400}, True),
+    ],
+)
+def test_a_job_reserves_once_that_would_idle_little_beside_its_wait(left, waited, config, reserves):
+    assert bool(waiting_for(left, waited, **config).holds) is reserves
+
+
+@pytest.mark.parametrize(
+    ("queue", "priority", "reserves"), [("x", 5, False), ("x", 4, True), ("y", 5, True)]
+)
+def test_only_jobs_of_its_own_queue_and_priority_pass_a_job_until_it_is_due(
+    queue, priority, reserves
+):
+    passer = job(queue, "passer", on="a", age=10, priority=priority, activeDeadlineSeconds=40)
+    pods = job("x", "big", 8, age=400, priority=5), job("x", "old", on="b", age=999, priority=5)
+    queues = a_queue("x", minRuntime="99h"), a_queue("y", minRuntime="99h")
+
+    cluster = FakeCluster(a_node("a"), a_node("b"), *queues, passer, *pods, consolidation=False)
+
+    assert bool(cluster.run(2).holds) is reserves
+
+
+def test_like_gangs_share_a_class_and_all_start_in_turn():
+    gangs = [pod for name in "xyz" for pod in gang("", name, 2, 4)]
+    cluster = FakeCluster(a_node("a"), job("", "old", 8, on="a"), *gangs).run(2)
+    queue = cluster.state.scheduling_queue
+    assert len({queue.class_of(unit) for unit in queue}) == 1
+
+    for name in "xyz":
+        cluster.delete(*cluster.running())
+        assert set(cluster.run(25, step=5).running()) == {f"{name}-0", f"{name}-1"}

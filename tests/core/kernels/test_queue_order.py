@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from extender.kernels.queue_order import COLUMNS, IS_AT_LIMIT, NOBODY, QUEUE, QUEUED_AT, next_head
+from extender.kernels.queue_order import COLUMNS, DUE_AT, IS_AT_LIMIT, NOBODY, QUEUE, next_head
 from extender.kernels.queue_usage import (
     ALLOCATED,
     ENTITLED,
@@ -46,7 +46,7 @@ def test_siblings_are_ordered_as_in_plain_python(queues, requests):
         limit,
     )
     for number, request in enumerate(requests):
-        heads[number, [QUEUE, GPUS, IS_AT_LIMIT, QUEUED_AT]] = *request, number
+        heads[number, [QUEUE, GPUS, IS_AT_LIMIT, DUE_AT]] = *request, number
     tree = (np.arange(4), np.array([0, 4]), np.full(4, TOP), priorities)
     due = np.ones(len(requests), np.bool_)
 

@@ -137,10 +137,10 @@ def test_replacements_keep_the_place_in_line_however_often_they_are_evicted(size
 
 
 def test_a_place_in_line_is_read_from_a_pod_only_at_the_start():
-    first, forged = job("", "first", 8), replace(job("", "forged", 8), queued="0")
+    first, forged = job("", "first", 8), replace(job("", "forged", 8), queued=1)
 
     assert FakeCluster(*ONE_NODE, first, forged).run().running().keys() == {"first"}
-    assert FakeCluster(*ONE_NODE, first, forged, synced=False).pods["forged"].queued == "0"
+    assert FakeCluster(*ONE_NODE, first, forged, synced=False).pods["forged"].queued == 1
 
 
 def test_a_detached_pod_is_reattached_unless_it_is_being_evicted():

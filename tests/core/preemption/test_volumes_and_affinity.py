@@ -455,7 +455,7 @@ STARVING = {
 def test_a_starving_job_reserves_only_nodes_that_it_could_use(objects, nodes):
     running = with_deadlines(a1=500, a2=9000, b1=600, b2=700)
 
-    cluster = FilteringCluster(*NODES, *running, *objects).run(3)
+    cluster = FilteringCluster(*NODES, *running, *objects, starvation_seconds=300).run(3)
 
     assert (set(cluster.holds.values()), cluster.victims()) == (nodes, {})
 

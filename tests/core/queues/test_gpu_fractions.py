@@ -191,7 +191,9 @@ def test_a_starving_sharer_does_not_get_the_gpu_that_was_cleared_for_another():
         bound_sharers("a", x=[sharer("", "runs")]),
         sharer("", "starving", 0.7, age=400),
     )
-    cluster = FakeCluster(node_with_agent("a", 1), *running, starving).run(3)
+    cluster = FakeCluster(node_with_agent("a", 1), *running, starving, starvation_seconds=300).run(
+        3
+    )
     assert "starving" in cluster.state.reservations.starving
 
     cluster.add(job("", "urgent", priority=9, age=0))

@@ -370,7 +370,7 @@ def test_nothing_is_evicted_to_open_a_blocked_node_and_no_pod_is_bound_there():
 
 
 def test_a_starving_job_loses_its_reservation_on_a_node_that_turns_unhealthy():
-    big = replace(a_pod("big", 8), since=1)
+    big = replace(a_pod("big", 8), since=-30 * 86400)
     harness = healthy(a_node("a"), a_pod("small", on="a"), big)
     harness.filter(big)
     harness.wait(2)

@@ -108,7 +108,8 @@ function drawWaiting({ waiting, waitingJobs, waitingPods, at }) {
   const ages = waiting.map((each) => each.since && span(each.since, at));
   draw("waiting-rows", [waiting, ages], () => waiting.length
     ? waiting.map((each) => make("li", {},
-      podLink(each.pod, each.name), waiterFacts(each, at), make("div", {}, each.answer)))
+      podLink(each.pod, each.name), waiterFacts(each, at), make("div", {}, each.answer),
+      each.start && make("div", { className: "faint" }, each.start.text)))
     : [make("li", { className: "faint" }, "Nothing is waiting.")]);
 }
 
@@ -238,6 +239,7 @@ async function explain(key) {
     showDetails(`${found.subject}: ${found.state}`,
       make("p", { className: "answer" }, found.answer),
       found.notes.map((note) => make("p", { className: "warning" }, note)),
+      part("When", found.start ? [line(found.start.text)] : []),
       part("To start it", found.remedies.map((each, number) => line(number > 0 && faint("or "), each.text))),
       part("Place in line", placeLines(found.line)),
       part("Nodes lost to each rule", found.funnel.map((each) =>

@@ -3,7 +3,14 @@
 from app.dialects.decoding.objects import Metadata, WorkloadObject
 from app.dialects.workloads.catalog import GroupKind, ObjectRef, Workload
 from app.dialects.workloads.resource_claims import TEMPLATE
-from app.simulate.builders import H100, node_manifest, pod_manifest, policy_manifest, topo_matrix
+from app.simulate.builders import (
+    H100,
+    node_manifest,
+    pod_manifest,
+    policy_manifest,
+    reservation_manifest,
+    topo_matrix,
+)
 from app.simulate.builders import queue_manifest as queue
 from extender.diagnosis.result import ExternalCause
 from extender.engine.lifecycle import set_backoff
@@ -18,6 +25,7 @@ from tests.support.builders import (
     with_port,
     within,
 )
+from tests.support.fake_cluster import START
 from tests.support.manifest_cluster import QUEUE, job, running, with_agent
 from tests.support.telemetry import rule
 
@@ -138,6 +146,12 @@ CASES = {
         Refusal.CORDONED,
         "needs 1 GPU; each of the 2 nodes that could take it (a and b) is cordoned",
         "uncordon add_nodes",
+    ),
+    "reserved for maintenance": Case(
+        [node("a"), reservation_manifest("repair", START - 1, START + 3600), *job()],
+        Refusal.RESERVED,
+        "(a) is reserved: Reservation repair has a for maintenance until 1970-01-12 14:46:40 UTC",
+        "",
     ),
     "the one selected node is cordoned": Case(
         [

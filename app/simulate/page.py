@@ -1,17 +1,12 @@
-"""One HTML page with the table and plots of a day. It loads nothing and runs no script."""
+"""One HTML page with the table and plots of a simulation. It loads nothing and runs no script."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from html import escape
+from typing import NamedTuple
 
-from app.simulate.day.report import CAVEAT, Summary, heads, notes, sections, title
+from app.simulate.tables import CAVEAT, Sections, Summary, heads, notes
 
-_PLOTS = {
-    "gpuPercent": "GPUs at work, %",
-    "cpuPercent": "CPU in use, %",
-    "waitingJobs": "Jobs and replicas waiting",
-    "violationPercent": "Service replicas in violation, %",
-}
 _PENS = (
     ("#0072b2", "none"),
     ("#d55e00", "7 3"),
@@ -37,24 +32,38 @@ tbody { border-top: 1px solid #8886 } .best { font-weight: 700; background: #007
 """
 
 
-def page(summary: Summary) -> str:
+class TimeAxis(NamedTuple):
+    """The time that the plots cover."""
+
+    length: float
+    unit: str
+
+
+def page(
+    title: str,
+    summary: Summary,
+    sections: Sections,
+    labels: Mapping[str, str],
+    axis: TimeAxis,
+    footer: str,
+) -> str:
+    """`labels` has the caption of each series in a scheduler's `timeline`."""
     names = list(map(escape, heads(summary)))
     legend = (
         f'<span><svg width="32" height="10">{_stroke("0,5 32,5", turn)}</svg> {name}</span>'
         for turn, name in enumerate(names)
     )
     plots = (
-        _plot(label, [each["timeline"][key] for each in summary["schedulers"]], summary["hours"])
-        for key, label in _PLOTS.items()
+        _plot(label, [each["timeline"][key] for each in summary["schedulers"]], axis)
+        for key, label in labels.items()
     )
-    assumed = ", ".join(f"{key} {value:g}" for key, value in summary["assumptions"].items())
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Berth: {title(summary)}</title>
+<title>Berth: {title}</title>
 <style>{_STYLE}</style>
-<h1>{title(summary)}</h1>
+<h1>{title}</h1>
 {"".join(f"<p>{escape(each)}</p>" for each in (CAVEAT, *notes(summary)))}
 <p class="legend">{" ".join(legend)}</p>
 <div class="plots">{"".join(plots)}</div>
@@ -62,15 +71,15 @@ def page(summary: Summary) -> str:
 <p>The best of each row is in bold.</p>
 <table>
 <thead><tr><th></th>{"".join(f'<th scope="col">{name}</th>' for name in names)}</tr></thead>
-{"".join(_bodies(summary))}
+{"".join(_bodies(sections))}
 </table>
-<p>Assumed: {assumed}.</p>
+<p>{footer}</p>
 </html>
 """
 
 
-def _bodies(summary: Summary) -> Iterator[str]:
-    for name, lines in sections(summary):
+def _bodies(sections: Sections) -> Iterator[str]:
+    for name, lines in sections:
         yield f'<tbody><tr><th scope="rowgroup">{escape(name)}</th></tr>\n'
         for label, cells, best in lines:
             tags = ('<td class="best">' if each else "<td>" for each in best)
@@ -79,16 +88,16 @@ def _bodies(summary: Summary) -> Iterator[str]:
         yield "</tbody>\n"
 
 
-def _plot(label: str, series: Sequence[Sequence[float]], hours: int) -> str:
+def _plot(label: str, series: Sequence[Sequence[float]], axis: TimeAxis) -> str:
     step = _round_step(max(map(max, series)) / 4)
     parts = []
     for tick in range(5):
         y = _HEIGHT * (1 - tick / 4)
         parts.append(f'<line x2="{_WIDTH}" y1="{y}" y2="{y}"/>')
         parts.append(f'<text x="-6" y="{y + 4}" text-anchor="end">{tick * step:g}</text>')
-    for hour in range(0, hours + 1, math.ceil(hours / 6)):
-        x = _WIDTH * hour / hours
-        parts.append(f'<text x="{x:.1f}" y="{_HEIGHT + 18}" text-anchor="middle">{hour} h</text>')
+    for at in range(0, int(axis.length) + 1, math.ceil(axis.length / 6)):
+        x, words = _WIDTH * at / axis.length, f"{at} {axis.unit}"
+        parts.append(f'<text x="{x:.1f}" y="{_HEIGHT + 18}" text-anchor="middle">{words}</text>')
     for turn, values in reversed(list(enumerate(series))):
         points = (
             f"{_WIDTH * (at + 0.5) / len(values):.1f},{_HEIGHT * (1 - value / step / 4):.1f}"
@@ -96,7 +105,7 @@ def _plot(label: str, series: Sequence[Sequence[float]], hours: int) -> str:
         )
         parts.append(_stroke(" ".join(points), turn))
     box = f"{-_MARGIN} -10 {_WIDTH + _MARGIN + 20} {_HEIGHT + 36}"
-    svg = f'<svg viewBox="{box}" role="img" aria-label="{label}, by hour">{"".join(parts)}</svg>'
+    svg = f'<svg viewBox="{box}" role="img" aria-label="{label}, over time">{"".join(parts)}</svg>'
     return f"<figure><figcaption>{label}</figcaption>{svg}</figure>\n"
 
 

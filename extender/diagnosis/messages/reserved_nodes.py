@@ -1,0 +1,22 @@
+"""Name the Reservation objects that keep a pod off nodes."""
+
+from extender.diagnosis.funnel import Funnel
+from extender.model.text import clock_words
+from extender.state.state import SchedulerState
+
+_SHOWN = 2
+
+
+def closing_reservations(state: SchedulerState, funnel: Funnel) -> str:
+    advance, clauses = state.advance_reservations, []
+    for each in advance.closing(funnel.pod)[:_SHOWN]:
+        spec, number = each.spec, len(each.nodes)
+        nodes = each.nodes[0] if number == 1 else f"{number} nodes"
+        words = f"Reservation {spec.name} has {nodes} for {spec.purpose}"
+        if advance.unix_time < spec.start:
+            words += f" from {clock_words(spec.start)}"
+            words += ", and this job may not be evicted and states no end before that"
+        else:
+            words += f" until {clock_words(spec.end)}"
+        clauses.append(words)
+    return "; ".join(clauses)

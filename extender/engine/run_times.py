@@ -1,0 +1,114 @@
+"""A job's run time, and what follows from it: its place in the order, and whether it may backfill.
+
+Within a priority and a Queue, units go by their *due time*: when they were queued, plus a
+*deferral* that grows with their size and run time. So a small or short job passes a large or long
+one that came a little earlier. That is also the ageing: once a unit is due, no newcomer passes it.
+docs/guides/run-times.md has the rule for users, and docs/benchmarks/traces.md what it gains.
+"""
+
+import math
+from itertools import islice
+
+from extender.model.pod import Pod, PodPhase, with_runtime
+from extender.model.queue import JobOrder
+from extender.model.resources import MILLI
+from extender.queues.run_time_limits import runtime_in, shortest
+from extender.state.gangs import Gang
+from extender.state.journal import DecisionKind
+from extender.state.pods import PendingPod
+from extender.state.run_times import job_class_of
+from extender.state.state import SchedulerState
+from extender.state.units import Unit
+
+_DAY = 86400
+_GUESS_FACTOR, _MAX_GUESSED_DEFERRAL = 8, 7 * _DAY
+"""A mean hides jobs that run far longer, so a guess counts for more, but defers only so far."""
+_MAX_DEFERRAL = 28 * _DAY
+_MEMBERS_SEEN = 16
+
+
+def stated_seconds(state: SchedulerState, pod: Pod) -> int:
+    """Return the longest that a pod has said it will run, in any way, or 0."""
+    runtime = pod.traits.runtime_seconds if pod.node else _runtime_of(state, pod)
+    return shortest(runtime, pod.traits.deadline_seconds)
+
+
+def enforced_seconds(state: SchedulerState, pod: Pod) -> float:
+    """Return how long a waiting pod could keep its room from a job that needs it, if it started.
+
+    A deadline ends it. A stated time counts only if the pod can be evicted for passing it.
+    """
+    runtime = _runtime_of(state, pod)
+    if runtime and (
+        pod.wants_protection or pod.non_preemptible or state.protections.budgets_of([pod])
+    ):
+        runtime = 0
+    return shortest(runtime, pod.traits.deadline_seconds) or math.inf
+
+
+def with_runtime_recorded(state: SchedulerState, pod: Pod) -> Pod:
+    """Return a pod that is being bound with its Queue's time, which later edits do not change."""
+    return with_runtime(pod, _runtime_of(state, pod))
+
+
+def update_deferral(state: SchedulerState, unit: Unit) -> None:
+    unit.deferral_seconds = 0
+    if isinstance(unit, PendingPod):
+        unit.deferral_seconds = deferral_of(state, unit.pod)
+    elif isinstance(unit, Gang) and not unit.running:
+        members = (each.pod for each in islice(unit.pending.values(), _MEMBERS_SEEN))
+        if pod := next((each for each in members if each.shape.has_gpus), None):
+            unit.deferral_seconds = deferral_of(state, pod, max(unit.min_available.pods, 1))
+
+
+def deferral_of(state: SchedulerState, pod: Pod, pods: int = 1) -> int:
+    """Return for how many seconds later jobs may pass a job of so many pods like this one."""
+    stated = stated_seconds(state, pod)
+    if not pod.shape.has_gpus or (pod.traits.long_running and not stated):
+        return 0
+    if _order_of(state, pod) is JobOrder.AGE:
+        return 0
+    weight = math.sqrt(pod.shape.milli * pods / MILLI)
+    if stated:
+        seconds = min(weight * stated, _MAX_DEFERRAL)
+    else:
+        guess = state.run_times.guess(job_class_of(pod))
+        seconds = min(weight * guess * _GUESS_FACTOR, _MAX_GUESSED_DEFERRAL)
+    return int(min(seconds, state.config.starvation_seconds))
+
+
+def learn_run_time(state: SchedulerState, pod: Pod | None, new: Pod | None, now: float) -> None:
+    """Note the time of a pod that ran until it became `new`, unless Berth evicted it.
+
+    Call this once the store has the change. Of a gang, the last member with GPUs counts.
+    """
+    if not (state.synced and pod and _runs(pod) and pod.shape.has_gpus) or (new and _runs(new)):
+        return
+    if pod.traits.long_running or pod.is_holder_pod or not state.queues.usage.is_ours(pod):
+        return
+    decision, gang = state.journal.evictions.get(pod.uid), state.store.gang_of(pod)
+    if not pod.since or (decision and decision.deed is DecisionKind.EVICTED):
+        return
+    if gang and any(each.shape.has_gpus for each in gang.running.values()):
+        return
+    seconds = max(int(state.unix_time(now)) - pod.since, 1)
+    state.run_times.add(job_class_of(pod), seconds, stated_seconds(state, pod))
+
+
+def review_guesses(state: SchedulerState) -> None:
+    if state.run_times.review_guesses():
+        state.scheduling_queue.to_rank = list(state.scheduling_queue)
+
+
+def _runs(pod: Pod) -> bool:
+    return bool(pod.node) and pod.phase is PodPhase.ACTIVE and not pod.terminating
+
+
+def _runtime_of(state: SchedulerState, pod: Pod) -> int:
+    return runtime_in(state.queues.queue_node_of(pod), pod)
+
+
+def _order_of(state: SchedulerState, pod: Pod) -> JobOrder:
+    queue_node = state.queues.queue_node_of(pod)
+    orders = (each.queue.order for each in queue_node.path()) if queue_node else ()
+    return next(filter(None, orders), state.config.order)
