@@ -23,7 +23,7 @@ from extender.state.units import Unit
 _DAY = 86400
 _GUESS_FACTOR, _MAX_GUESSED_DEFERRAL = 8, 7 * _DAY
 """A mean hides jobs that run far longer, so a guess counts for more, but defers only so far."""
-_MAX_DEFERRAL = 28 * _DAY
+_STATED_FACTOR, _MAX_STATED_DEFERRAL = 0.75, 21 * _DAY
 _MEMBERS_SEEN = 16
 
 
@@ -70,7 +70,7 @@ def deferral_of(state: SchedulerState, pod: Pod, pods: int = 1) -> int:
         return 0
     weight = math.sqrt(pod.shape.milli * pods / MILLI)
     if stated:
-        seconds = min(weight * stated, _MAX_DEFERRAL)
+        seconds = min(weight * stated * _STATED_FACTOR, _MAX_STATED_DEFERRAL)
     else:
         guess = state.run_times.guess(job_class_of(pod))
         seconds = min(weight * guess * _GUESS_FACTOR, _MAX_GUESSED_DEFERRAL)

@@ -125,9 +125,9 @@ def test_a_change_of_order_reaches_the_jobs_that_wait():
 @pytest.mark.parametrize(
     ("details", "config", "seconds"),
     [
-        (stating("1h"), {}, 2 * HOUR),
+        (stating("1h"), {}, 1.5 * HOUR),
         ({}, {}, 16 * HOUR),
-        (stating("1000h"), {}, 28 * DAY),
+        (stating("1000h"), {}, 21 * DAY),
         (stating("1h"), {"starvation_seconds": 300}, 300),
         ({"traits": {"long_running": True}}, {}, 0),
     ],

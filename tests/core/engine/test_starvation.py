@@ -167,7 +167,7 @@ def test_the_job_that_has_waited_longest_reserves_whatever_the_queues_turns():
 
 
 def waiting_for(left, waited, *more, **config):
-    """`big`, which is due after 283 s, has waited for a pod with so many seconds left."""
+    """`big`, which is due after 212 s, has waited for a pod with so many seconds left."""
     blocker = job("x", "blocker", on="a", age=waited + 1, activeDeadlineSeconds=waited + 1 + left)
     big = job("x", "big", 8, age=waited, activeDeadlineSeconds=100, priority=5)
     queues = a_queue("x", minRuntime="99h"), a_queue("y", minRuntime="99h")
