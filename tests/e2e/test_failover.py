@@ -2,16 +2,19 @@
 
 import re
 import signal
+import time
 from contextlib import closing
 
 import httpx
 
 from app.lab.control_plane.replicas import LEASE, LabReplica
-from app.simulate.builders import node_manifest, pod_manifest
+from app.simulate.builders import node_manifest, pod_manifest, reservation_manifest
 from tests.support.builders import share
 from tests.support.e2e.chart import ChartRbac, file_of, flags_of
 from tests.support.e2e.gangs import TWO_NODES, leave_waiting_in_bind
 from tests.support.e2e.installation import metric_at
+from tests.support.e2e.queues import a_job, until_running
+from tests.support.e2e.reservations import RESERVATIONS, install_reservations, until_status
 from tests.support.e2e.status_access import bearer
 from tests.support.e2e.waiting import wait_for
 
@@ -89,6 +92,30 @@ def test_the_standby_writes_nothing_forwards_status_requests_and_takes_over_a_ga
 
     assert {node for node, _ in install.running("job-0", "job-1")} == {"a", "b"}
     assert install.metric("berth_writes_total", kind="binding", result="ok") == 2
+
+
+def test_the_standby_takes_over_a_reservation_with_the_nodes_that_it_had(install):
+    install_reservations(install.cluster)
+    first, second = replicas(install, node_manifest("b", 2))
+    elect(install, first)
+    until_it_leads(first)
+    elect(install, second)
+    later = time.time() + 3600
+    install.create_temporary(reservation_manifest("repair", later, later + 60, 2))
+    until_status(install, "repair", phase="Pending", nodes=["b"])
+    install.create_temporary(a_job("sweep", 2))
+    until_running(install, sweep=2)
+    # Picking anew would take this node, on which no work is lost.
+    install.cluster.create(node_manifest("a", 2))
+    wait_for(lambda: metric_at(second.url, "berth_objects", kind="node") == 2, "the new node")
+
+    first.scheduler.kill()
+    first.berth.kill()
+    now = reservation_manifest("repair", time.time(), later)["spec"]
+    install.cluster.call("PATCH", f"{RESERVATIONS}/repair", {"spec": now})
+
+    until_status(install, "repair", phase="Active", nodes=["b"])
+    wait_for(lambda: list(install.bound().values()) == ["a", "a"], "the job to move")
 
 
 def test_a_replica_that_leads_again_serves_nothing_until_it_has_caught_up(install):

@@ -8,7 +8,6 @@ import pytest
 from app.dialects.decoding.times import unix_time
 from app.lab.fake_nodes.kubelets import RUN_SECONDS
 from app.simulate.builders import node_manifest, queue_manifest, reservation_manifest
-from tests.support.e2e.operators import install_crd, manifests
 from tests.support.e2e.queues import (
     JOBS,
     QUEUE,
@@ -19,18 +18,18 @@ from tests.support.e2e.queues import (
     pod_in,
     until_running,
 )
+from tests.support.e2e.reservations import RESERVATIONS, install_reservations, until_status
 from tests.support.e2e.waiting import wait_for
 
 SETTINGS = {"starvationSeconds": 1}
 RUNTIME = "berth.dev/runtime"
-RESERVATIONS = "/apis/berth.dev/v1alpha1/reservations"
 RUN_TIMES = "/api/v1/namespaces/kube-system/configmaps/berth-run-times"
 
 
 @pytest.fixture(scope="module", autouse=True)
 def crds(lab):
     install_queues(lab.cluster)
-    install_crd(lab.cluster, *manifests("crds/reservation"))
+    install_reservations(lab.cluster)
 
 
 @pytest.fixture
@@ -42,15 +41,6 @@ def timed_job(name, pods, runtime, **details):
     job = a_job(name, pods, **details)
     job["metadata"]["annotations"][RUNTIME] = runtime
     return job
-
-
-def until_status(install, name, **wanted):
-    def shown():
-        found = install.cluster.call("GET", f"{RESERVATIONS}/{name}").get("status", {})
-        found["reason"] = found.get("conditions", [{}])[0].get("reason")
-        return wanted.items() <= found.items() and found
-
-    return wait_for(shown, f"Reservation {name} to show {wanted}")
 
 
 def restart(install):
