@@ -25,7 +25,10 @@ from extender.diagnosis.start_times import StartTimes
 from extender.diagnosis.volume_controller import assuming
 from extender.engine import cycle, events, metric_events, queue_events
 from extender.engine.admission import settle_admissions
-from extender.engine.advance_reservations import put_reservation, review_reservations
+from extender.engine.advance_reservations.review import (
+    put_advance_reservation,
+    review_advance_reservations,
+)
 from extender.engine.allocate import expected_members
 from extender.engine.allocate.allocate import allocate
 from extender.engine.allocate.nomination import gang_wait_seconds
@@ -48,7 +51,7 @@ from extender.memory.export import export_memory
 from extender.memory.records import Memory, SavedRunTimes
 from extender.memory.restore import restore_memory
 from extender.memory.run_times import export_run_times, restore_run_times
-from extender.model.advance_reservation import AdvanceReservation, ReservationStatus
+from extender.model.advance_reservation import AdvanceReservation, ReservationStatus, StoredNodes
 from extender.model.colocation import BatchResources
 from extender.model.node import Node
 from extender.model.pod import Pod
@@ -268,12 +271,12 @@ class Scheduler:
         queue_events.put_queue(self._state, name, queue)
 
     def put_reservation(
-        self, name: str, reservation: AdvanceReservation | None, nodes: Sequence[str], now: float
+        self, name: str, reservation: AdvanceReservation | None, nodes: StoredNodes, now: float
     ) -> None:
-        """Add or change a Reservation, or with None delete it. `nodes` are those of its status."""
-        put_reservation(self._state, name, reservation, nodes)
+        """Add or change a Reservation, or with None delete it."""
+        put_advance_reservation(self._state, name, reservation, nodes)
         if self.synced:
-            review_reservations(self._state, now)
+            review_advance_reservations(self._state, now)
 
     def reservation_statuses(self) -> list[tuple[AdvanceReservation, ReservationStatus]]:
         known = self._state.advance_reservations.by_name.values()

@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from app.dialects.decoding.objects import StatusObject
 from app.dialects.decoding.quantity import parse_quantity
 from app.dialects.decoding.times import unix_time
-from app.dialects.decoding.values import Json, entries, text
+from app.dialects.decoding.values import Json, entries, optional_int, text
 from app.dialects.names import GPU_RESOURCE
 from app.dialects.queue_status import condition_of
 from extender.model.advance_reservation import (
     AdvanceReservation,
     ReservationPhase,
     ReservationStatus,
+    StoredNodes,
 )
 from extender.model.resources import MILLI
 from extender.queues.tree import QueueCondition
@@ -28,6 +29,7 @@ def read_reservation(source: StatusObject, decode_error: str = "") -> AdvanceRes
     metadata, spec = source.metadata, source.spec
     created = unix_time(metadata.creation_timestamp)
     bare = AdvanceReservation(metadata.name, created=created, uid=metadata.uid, error=decode_error)
+    bare = replace(bare, generation=metadata.generation)
     try:
         if unknown := sorted(map(str, spec.keys() - _FIELDS)):
             raise ValueError(f"spec.{unknown[0]} is unknown; the fields are {', '.join(_FIELDS)}")
@@ -36,20 +38,24 @@ def read_reservation(source: StatusObject, decode_error: str = "") -> AdvanceRes
             raise ValueError("spec.end must be after spec.start")
         selector = tuple(sorted((str(k), str(v)) for k, v in _map(spec, "nodeSelector").items()))
         queue, gpus = text(spec, "queue"), _gpus(spec)
+        if "queue" in spec and not queue:
+            raise ValueError("spec.queue is empty; for maintenance, leave it out")
     except ValueError as error:
         return replace(bare, error=str(error))
     return replace(bare, start=start, end=end, queue=queue, gpus=gpus, selector=selector)
 
 
-def stored_nodes(source: StatusObject) -> list[str]:
-    return [str(each) for each in entries(source.status, "nodes")]
+def stored_nodes(source: StatusObject) -> StoredNodes:
+    nodes = tuple(map(str, entries(source.status, "nodes")))
+    return StoredNodes(nodes, optional_int(text(source.status, "observedGeneration")) or 0)
 
 
-def status_of(status: ReservationStatus, observed: Json, now: float) -> Json:
+def status_of(status: ReservationStatus, generation: int, observed: Json, now: float) -> Json:
     problem = QueueCondition(status.reason, status.message) if status.reason else None
     if status.phase is ReservationPhase.ENDED:
         problem = QueueCondition("Ended", "")
     return {
+        "observedGeneration": generation,
         "phase": status.phase.value,
         "nodes": list(status.nodes),
         "gpus": status.gpus,
@@ -60,7 +66,7 @@ def status_of(status: ReservationStatus, observed: Json, now: float) -> Json:
 def _time(spec: Json, field: str) -> int:
     value = text(spec, field)
     if not ((seconds := unix_time(value)) and datetime.fromisoformat(value).tzinfo):
-        example = "a time with its zone, such as 2027-01-12T09:00:00Z"
+        example = "a time with its zone and before the year 9999, such as 2027-01-12T09:00:00Z"
         raise ValueError(f"spec.{field} is {value[:40]!r}; use {example}")
     return seconds
 

@@ -10,6 +10,7 @@ from app.dialects.schedulers import tas
 from app.kube.client import KubeClient
 from app.runtime.runtime import Runtime
 from app.watches.optional import OptionalWatch
+from extender.model.advance_reservation import StoredNodes
 from extender.model.queue import Queue
 from extender.scheduler import RecordEvent
 
@@ -70,7 +71,7 @@ class ReservationWatch(OptionalWatch[StatusObject]):
             reservation = read_reservation(source, error)
             self._scheduler.put_reservation(name, reservation, stored_nodes(source), now)
         elif all(each.metadata.name != name for each in self.objects.values()):
-            self._scheduler.put_reservation(name, None, (), now)
+            self._scheduler.put_reservation(name, None, StoredNodes(), now)
         self._runtime.flush()
 
 

@@ -26,7 +26,7 @@ class ReservationStatusWriter:
         self, runtime: Runtime, patcher: Patcher, objects: Mapping[str, StatusObject]
     ) -> None:
         self._runtime, self._patcher, self._objects = runtime, patcher, objects
-        self._written: dict[str, ReservationStatus] = {}
+        self._written: dict[str, tuple[AdvanceReservation, ReservationStatus]] = {}
 
     async def run(self) -> None:
         while True:
@@ -40,13 +40,13 @@ class ReservationStatusWriter:
     async def _write_all(self) -> None:
         self._written = {uid: each for uid, each in self._written.items() if uid in self._objects}
         for spec, status in self._runtime.scheduler.reservation_statuses():
-            is_news = spec.uid in self._objects and status != self._written.get(spec.uid)
+            is_news = spec.uid in self._objects and (spec, status) != self._written.get(spec.uid)
             if is_news and await self._write(spec, status):
-                self._written[spec.uid] = status
+                self._written[spec.uid] = spec, status
 
     async def _write(self, spec: AdvanceReservation, status: ReservationStatus) -> bool:
         observed = self._objects[spec.uid].status
-        if (wanted := status_of(status, observed, time.time())) == observed:
+        if (wanted := status_of(status, spec.generation, observed, time.time())) == observed:
             return True
         if status.reason and wanted["conditions"] != observed.get("conditions"):
             self._runtime.scheduler.record_event(

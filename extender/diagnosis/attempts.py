@@ -16,8 +16,9 @@ from extender.diagnosis.result import PodPlacement
 from extender.engine.allocate.allocate import attempt_gang
 from extender.engine.allocate.members import unknown_level
 from extender.engine.evict.context import preemption_context
+from extender.engine.evict.eligibility import DRY_RUN, SURGE, ineligible_reason
 from extender.engine.evict.messages import evictions_for
-from extender.engine.evict.preemption import DRY_RUN, SURGE, ineligible_reason, protection_words
+from extender.engine.evict.preemption import protection_words
 from extender.engine.evict.vouching import on_vouched_nodes, vouching_note
 from extender.model.pod import Pod
 from extender.model.preemption import Admission

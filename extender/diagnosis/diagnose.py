@@ -26,6 +26,7 @@ from extender.diagnosis.messages.blockers import (
 from extender.diagnosis.messages.gang_notes import gang_notes
 from extender.diagnosis.messages.gpu_health import gpus_lacking_notes
 from extender.diagnosis.messages.placed import charge_notes, placed_words
+from extender.diagnosis.messages.run_times import backfill_notes, overrun_notes
 from extender.diagnosis.messages.shortage import shortage_of
 from extender.diagnosis.messages.words import counted
 from extender.diagnosis.result import (
@@ -72,6 +73,7 @@ def diagnosis_of(
         found = Diagnosis(SchedulingStatus.PLACED, words, placements=placements_of(state, [pod]))
         found.notes += gang_notes(state, pod, now)
         found.notes += charge_notes(state, outcome)
+        found.notes += overrun_notes(state, pod, now)
         return found
     found = _pending(state, assessment, now, depth)
     found.notes += gang_notes(state, pod, now)
@@ -200,4 +202,6 @@ def _no_room(
         found.notes.append(f"the minimum runtimes in its way will have passed at {ends}")
     if reservation := state.reservations.starving.get(no_room.unit.key):
         found.notes.append(reservation_words(reservation, state.unix_time(now)))
+    if any(stage[0] is Refusal.HELD for stage in found.funnel):
+        found.notes += backfill_notes(state, no_room.unit.key, no_room.job.pods, now)
     return found

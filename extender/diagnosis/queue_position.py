@@ -9,12 +9,16 @@ from extender.engine.ownership import is_left_to_berth
 from extender.engine.run_times import deferral_of
 from extender.index.allocations import AllocationState
 from extender.model.pod import Pod, Rank
+from extender.model.refusal import Refusal
 from extender.queues.order import QueueKey, QueueOrder
 from extender.queues.usage import QuotaCharge
 from extender.state.gangs import Gang
 from extender.state.state import SchedulerState
 
 _SHOWN = 5
+
+_LASTING = (Refusal.TOO_FEW_GPUS, Refusal.TOO_SMALL, Refusal.NOT_SELECTED, Refusal.TAINTED)
+"""Causes that no job's end removes."""
 
 
 class WaitingUnit(NamedTuple):
@@ -95,7 +99,7 @@ def _rank_of(state: SchedulerState, unit: WaitingUnit) -> Rank:
 def waits_its_turn(state: SchedulerState, pod: Pod, diagnosis: Diagnosis) -> bool:
     """Say whether a pod has been tried, and lacks only room or quota."""
     was_tried = diagnosis.status is SchedulingStatus.WAITING and bool(diagnosis.funnel)
-    return was_tried and is_queueable(state, pod)
+    return was_tried and diagnosis.cause not in _LASTING and is_queueable(state, pod)
 
 
 def is_queueable(state: SchedulerState, pod: Pod) -> bool:

@@ -17,7 +17,7 @@ from extender.diagnosis.attempts import NOT_LIVE, NoRoom, try_preemption
 from extender.diagnosis.messages.words import counted
 from extender.diagnosis.suggestions.node_copies import find_new_nodes, fits_by_stock_rules
 from extender.engine.allocate.members import select_members, unready_reason
-from extender.engine.evict.preemption import THROTTLED
+from extender.engine.evict.eligibility import THROTTLED
 from extender.model.pod import Pod
 from extender.model.scale_up import ProvisioningRequest, RequestId, ScaleUp
 from extender.queues.limits import exceeded_limits

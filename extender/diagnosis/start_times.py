@@ -26,6 +26,7 @@ class StartTimes:
 
     def __init__(self, state: SchedulerState) -> None:
         self._state = state
+        self._made_at = 0.0
 
     def are_due(self, now: float) -> bool:
         """Say whether a job that waits lacks a current estimate. It looks at only so many."""
@@ -33,6 +34,8 @@ class StartTimes:
         if not (state.synced and state.scheduling_queue and can_tell(state)):
             return False
         unix_time, latest = state.unix_time(now), state.scheduling_queue.latest(_MAX_UNITS)
+        if len(state.scheduling_queue) > _MAX_UNITS and unix_time < self._made_at + _FRESH_SECONDS:
+            return False
         return any(_needs_estimate(unit, unix_time) for unit in latest)
 
     def work_out(self, now: float, on_copy: OnCopy) -> dict[str, StartEstimate]:
@@ -45,6 +48,7 @@ class StartTimes:
 
     def put(self, estimates: Mapping[str, StartEstimate]) -> None:
         for key, estimate in estimates.items():
+            self._made_at = estimate.made_at
             if (unit := self._state.store.unit(key)) and unit.in_queue:
                 unit.estimate = estimate
                 if estimate.is_known:

@@ -7,7 +7,7 @@ bounded, as the verbs wait for it.
 from functools import cache
 
 from extender.engine.admission import review_admissions
-from extender.engine.advance_reservations import review_reservations
+from extender.engine.advance_reservations.review import review_advance_reservations
 from extender.engine.allocate.allocate import allocate, awaits_search
 from extender.engine.allocate.expected_members import review_expected_members
 from extender.engine.allocate.gang_events import report_waiting_gangs
@@ -53,7 +53,7 @@ def run_cycle(state: SchedulerState, now: float, *, watches_live: bool = True) -
         return
     state.watches_live = watches_live
     review_queues(state, now)
-    review_reservations(state, now)
+    review_advance_reservations(state, now)
     review_policies(state, now)
     review_lending(state, now)
     follow_up_evictions(state, now)

@@ -7,7 +7,7 @@ equals one rebuilt from scratch, and every hold that it broke on its own node is
 from collections.abc import Mapping, Set
 from functools import cache
 
-from extender.engine.advance_reservations import review_reservations
+from extender.engine.advance_reservations.review import review_advance_reservations
 from extender.engine.allocate.expected_members import note_loss
 from extender.engine.allocate.withheld_nodes import forget_node
 from extender.engine.bound_pods import on_allocation_freed, put_bound_pod
@@ -168,7 +168,7 @@ def mark_synced(state: SchedulerState, now: float) -> None:
     """Begin deciding, and take up the pods that were pending before Berth started."""
     state.listed = state.synced = True
     mark_foreign_claims_again(state)
-    review_reservations(state, now)
+    review_advance_reservations(state, now)
     fits = cache(state.fits)
     for pending in list(state.store.pending.values()):
         consider(state, pending, fits, now)

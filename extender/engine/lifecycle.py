@@ -25,8 +25,9 @@ from functools import partial
 from msgspec.structs import replace
 
 from extender.engine.allocate.nomination import is_large_gang, may_nominate, nominate
+from extender.engine.backfill import enforced_seconds
 from extender.engine.ownership import waits_for_berth
-from extender.engine.run_times import enforced_seconds, update_deferral
+from extender.engine.run_times import update_deferral
 from extender.index.allocations import AllocationState
 from extender.model.pod import Pod
 from extender.model.refusal import PodRefusal, Refusal
@@ -376,7 +377,7 @@ def _equivalence_class(state: SchedulerState, pending: PendingPod) -> Hashable:
         pod.priority,
         pod.gang and pod.gang.topology_requests,
         (pod.unevaluated, pending.vouched),
-        (bool(pod.queued), pod.traits.preemption_delay_seconds),
+        (pod.replaces_overrun, pod.traits.preemption_delay_seconds, pod.traits.deadline_seconds),
         pod.unresolvable,
     )
 

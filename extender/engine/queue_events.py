@@ -1,8 +1,9 @@
 """The handlers for Queues and disruption budgets, and Events for pods that a Queue holds up."""
 
 from extender.engine.admission import review_admissions
-from extender.engine.advance_reservations import review_reservations
+from extender.engine.advance_reservations.review import review_advance_reservations
 from extender.engine.allocate.scheduling_gate import gate_refusal
+from extender.engine.devices.claim_repairs import mark_foreign_claims_again
 from extender.model.preemption import DisruptionBudget
 from extender.model.queue import Queue
 from extender.model.resource_quota import ResourceQuota
@@ -30,9 +31,10 @@ def put_resource_quota(state: SchedulerState, quota: ResourceQuota, *, present: 
 
 def settle_snapshot(state: SchedulerState, now: float) -> None:
     """Do for a saved cluster what the cycle would have done. No Queue of it is still to come."""
+    mark_foreign_claims_again(state)
     review_admissions(state, now)
     state.queues.review_orphans(now, grace_seconds=0)
-    review_reservations(state, now)
+    review_advance_reservations(state, now)
 
 
 def review_queues(state: SchedulerState, now: float) -> None:

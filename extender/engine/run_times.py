@@ -1,4 +1,4 @@
-"""A job's run time, and what follows from it: its place in the order, and whether it may backfill.
+"""A job's run time, stated or learnt, and the place in the order that follows from it.
 
 Within a priority and a Queue, units go by their *due time*: when they were queued, plus a
 *deferral* that grows with their size and run time. So a small or short job passes a large or long
@@ -12,7 +12,7 @@ from itertools import islice
 from extender.model.pod import Pod, PodPhase, with_runtime
 from extender.model.queue import JobOrder
 from extender.model.resources import MILLI
-from extender.queues.run_time_limits import runtime_in, shortest
+from extender.queues.run_time_limits import runtime_in, stated_in
 from extender.state.gangs import Gang
 from extender.state.journal import DecisionKind
 from extender.state.pods import PendingPod
@@ -28,27 +28,17 @@ _MEMBERS_SEEN = 16
 
 
 def stated_seconds(state: SchedulerState, pod: Pod) -> int:
-    """Return the longest that a pod has said it will run, in any way, or 0."""
-    runtime = pod.traits.runtime_seconds if pod.node else _runtime_of(state, pod)
-    return shortest(runtime, pod.traits.deadline_seconds)
+    return stated_in(state.queues.queue_node_of(pod), pod)
 
 
-def enforced_seconds(state: SchedulerState, pod: Pod) -> float:
-    """Return how long a waiting pod could keep its room from a job that needs it, if it started.
-
-    A deadline ends it. A stated time counts only if the pod can be evicted for passing it.
-    """
-    runtime = _runtime_of(state, pod)
-    if runtime and (
-        pod.wants_protection or pod.non_preemptible or state.protections.budgets_of([pod])
-    ):
-        runtime = 0
-    return shortest(runtime, pod.traits.deadline_seconds) or math.inf
+def runtime_of(state: SchedulerState, pod: Pod) -> int:
+    """Return the seconds after which a waiting pod would have overrun, or 0 for never."""
+    return runtime_in(state.queues.queue_node_of(pod), pod)
 
 
 def with_runtime_recorded(state: SchedulerState, pod: Pod) -> Pod:
     """Return a pod that is being bound with its Queue's time, which later edits do not change."""
-    return with_runtime(pod, _runtime_of(state, pod))
+    return with_runtime(pod, runtime_of(state, pod))
 
 
 def update_deferral(state: SchedulerState, unit: Unit) -> None:
@@ -102,10 +92,6 @@ def review_guesses(state: SchedulerState) -> None:
 
 def _runs(pod: Pod) -> bool:
     return bool(pod.node) and pod.phase is PodPhase.ACTIVE and not pod.terminating
-
-
-def _runtime_of(state: SchedulerState, pod: Pod) -> int:
-    return runtime_in(state.queues.queue_node_of(pod), pod)
 
 
 def _order_of(state: SchedulerState, pod: Pod) -> JobOrder:

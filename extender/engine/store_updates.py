@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from extender.engine.lifecycle import drop_members_own_plans, drop_plan, enqueue, finish, requeue
-from extender.model.pod import Pod, admitted_as
+from extender.model.pod import Pod, admitted_as, with_runtime
 from extender.model.preemption import Admission
 from extender.state.actions import LIKELY_MISTAKE
 from extender.state.admissions import gang_key_of
@@ -39,6 +39,7 @@ def _with_known_admission(state: SchedulerState, pod: Pod, known: Pod | None) ->
         return admitted_as(pod, known.traits.admission, known.traits.peer_do_not_disrupt_key)
     if not (known and known.node and known.traits.admission):
         return pod
+    pod = with_runtime(pod, known.traits.runtime_seconds)
     if pod.traits.queue != known.traits.queue:
         traits = replace(pod.traits, queue=known.traits.queue)
         pod = replace(pod, traits=traits, managed=known.managed)

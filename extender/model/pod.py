@@ -337,6 +337,11 @@ class Pod(Struct, frozen=True, gc=False):
         return self.since + runtime if runtime and self.since else math.inf
 
     @property
+    def replaces_overrun(self) -> bool:
+        """Whether it replaces a pod that was evicted past its time, and so has lost its place."""
+        return 0 < self.created <= self.queued
+
+    @property
     def has_soft_preferences(self) -> bool:
         """Whether the pod has preferences that kube-scheduler scores too."""
         return bool(self.shape.preferences or self.shape.constraints.preferred)

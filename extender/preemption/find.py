@@ -5,8 +5,10 @@ Each stage allows one more reason than the stage before, and the first that succ
 
 1. Wait for pods that are leaving anyway, and move pods to other nodes (consolidation).
 2. End stale gangs, which run below their minimum.
-3. Reclaim from queues that have more than they are entitled to.
-4. Preempt pods of lower priority.
+3. End jobs that have overrun their stated time.
+4. Reclaim from queues that have more than they are entitled to.
+5. Preempt pods of lower priority. An overrun within its queue's fair share is ended only now, if
+   the preemptor could reclaim, since the replacement would reclaim in its turn.
 
 Those searches are greedy. If they all fail for a job that may reclaim, `exhaustive.py` goes on.
 
@@ -179,15 +181,18 @@ def _stages(policy: VictimPolicy) -> Iterator[tuple[set[PreemptionReason], set[P
     if policy.context.protections.stale:
         reasons = reasons | {PreemptionReason.STALE}
         yield reasons, {PreemptionReason.STALE}
-    # A job that was itself evicted ends no overrun, or two that overrun would never finish.
-    is_replacement = any(pod.queued for pod in policy.pods)
-    if not is_replacement and policy.context.running_pods.overruns(policy.context.unix_time).any():
+    # A job that has itself overrun ends no overrun, or two such jobs would never finish.
+    has_overrun = any(pod.replaces_overrun for pod in policy.pods)
+    if not has_overrun and policy.context.running_pods.overruns(policy.context.unix_time).any():
         reasons = reasons | {PreemptionReason.OVERRUN}
         yield reasons, {PreemptionReason.OVERRUN}
     if policy.rules.best_entitlement >= Entitlement.WITHIN_FAIR_SHARE:
         reasons = reasons | {PreemptionReason.RECLAIM}
         yield reasons, {PreemptionReason.RECLAIM}
-    yield reasons | {PreemptionReason.PREEMPT}, {PreemptionReason.PREEMPT}
+    newest = {PreemptionReason.PREEMPT}
+    if {PreemptionReason.OVERRUN, PreemptionReason.RECLAIM} <= reasons:
+        newest.add(PreemptionReason.OVERRUN)
+    yield reasons | {PreemptionReason.PREEMPT}, newest
 
 
 def _search(

@@ -271,11 +271,17 @@ class VictimPolicy:
             if max(pod.priority for pod in pods) > self.priority:
                 return False
             if queue is None or queue is self.queue:
-                return True
+                return not (queue and self._reclaims_first())
         contested = self.rules.contested_resources([allocation])
         theirs = victim_entitlement(self._fair_share, self.rules.paths_to(queue).victim, contested)
+        if theirs >= Entitlement.WITHIN_FAIR_SHARE and self._reclaims_first():
+            return False
         kind = self._queues.index.node_infos[allocation.node].kind
         return theirs <= self.rules.entitlement_against(queue, kind)
+
+    def _reclaims_first(self) -> bool:
+        may_reclaim = self.rules.best_entitlement >= Entitlement.WITHIN_FAIR_SHARE
+        return may_reclaim and PreemptionReason.PREEMPT not in self.allowed_reasons
 
     def _is_of_own_gang(self, pod: Pod) -> bool:
         own = self.pods[0].gang

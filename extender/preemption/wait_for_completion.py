@@ -20,7 +20,7 @@ from extender.preemption.running_pods import (
     SINCE,
 )
 from extender.preemption.scenario import Disruption, DisruptionCost, PreemptionReason, Scenario
-from extender.queues.run_time_limits import shortest
+from extender.queues.run_time_limits import stated_in
 
 _LEAST_UNKNOWN_SECONDS = 60
 
@@ -69,5 +69,5 @@ def end_of(pod: Pod) -> int | None:
     """Return the Unix time by which a running pod has said that it will end, if it has."""
     if pod.terminating:
         return pod.gone_by
-    stated = shortest(pod.traits.runtime_seconds, pod.traits.deadline_seconds)
+    stated = stated_in(None, pod)
     return pod.since + stated if stated else None

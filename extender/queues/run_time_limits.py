@@ -14,12 +14,24 @@ def runtime_in(queue_node: QueueNode | None, pod: Pod) -> int:
     traits = pod.traits
     if traits.runtime_seconds or queue_node is None or traits.long_running:
         return traits.runtime_seconds
-    limiting = _limiting_queue(queue_node)
-    most = limiting.queue.max_runtime_seconds if limiting else 0
+    most = max_runtime_in(queue_node)
     if traits.deadline_seconds:
         return most if traits.deadline_seconds > most else 0
     defaults = (each.queue.default_runtime_seconds for each in queue_node.path())
     return shortest(next(filter(None, defaults), 0), most)
+
+
+def max_runtime_in(queue_node: QueueNode) -> int:
+    limiting = _limiting_queue(queue_node)
+    return limiting.queue.max_runtime_seconds if limiting else 0
+
+
+def stated_in(queue_node: QueueNode | None, pod: Pod) -> int:
+    """Return the longest that a pod has said it will run, in any way, or 0.
+
+    A bound pod has its Queue's time already, if it got one.
+    """
+    return shortest(runtime_in(None if pod.node else queue_node, pod), pod.traits.deadline_seconds)
 
 
 def runtime_refusal(queue_node: QueueNode, pod: Pod) -> PodRefusal | None:

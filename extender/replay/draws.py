@@ -98,6 +98,16 @@ class Draws:
         )
 
 
+class NoDelay(Draws):
+    """The future in which jobs start soonest: each that can end does so at once, and none comes."""
+
+    def duration_of(self, pod: Pod) -> float:
+        return math.inf if pod.traits.long_running else 0
+
+    def arrivals(self) -> Iterator[tuple[float, list[Pod]]]:
+        return iter(())
+
+
 def _like(pod: Pod, name: str) -> list[Pod]:
     """Return the pods of a job of this pod's size, without what ties it to other objects."""
     size = max(pod.gang.size, 1) if pod.gang else 1

@@ -18,13 +18,16 @@ from extender.engine import events
 from extender.model.pod import Pod, RefusedBy
 from extender.model.start_estimate import Basis, StartEstimate
 from extender.preemption.running_pods import DEADLINE, LEAVING, RUNTIME
-from extender.replay.draws import LEAST_ENDED, Draws
+from extender.replay.draws import LEAST_ENDED, Draws, NoDelay
 from extender.replay.replay import Replay
 from extender.state.run_times import job_class_of
 from extender.state.state import SchedulerState
 
-QUICK, THOROUGH = 10_000, 60_000
-"""Each future's effort, in writes to the index or their like: for a question, or otherwise."""
+BRIEF, QUICK, THOROUGH = 1_500, 10_000, 60_000
+"""Each future's effort, in writes to the index or their like.
+
+They are for a list of jobs, for a question about one, and for the estimates that are kept.
+"""
 
 _FUTURES = 7
 _HORIZON_SECONDS = 60 * 86400
@@ -54,15 +57,11 @@ OnCopy = Callable[[Callable[[], Future]], Future]
 def can_tell(state: SchedulerState) -> bool:
     """Say, at little cost, whether Berth knows of anything that will change as time passes."""
     running = state.running_pods
-    if len(state.run_times.recent) >= LEAST_ENDED or state.advance_reservations.in_force:
+    if len(state.run_times.recent) >= LEAST_ENDED or _has_timers(state):
         return True
     if running.has_trait(LEAVING).any():
         return True
-    has_times = running.facts[running.with_gpus()][:, [DEADLINE, RUNTIME]].any()
-    queues = state.queues.by_name.values()
-    return bool(has_times) or any(
-        q.preempt_after_seconds or q.reclaim_after_seconds for q in queues
-    )
+    return bool(running.facts[running.with_gpus()][:, [DEADLINE, RUNTIME]].any())
 
 
 def estimate_starts(
@@ -78,7 +77,17 @@ def estimate_starts(
         return {pod.uid: StartEstimate(state.unix_time(now)) for pod in pods}
     run = partial(_run_future, state, [pod.uid for pod in pods], new_pods, now, effort)
     futures = [on_copy(partial(run, seed)) for seed in range(_FUTURES)]
-    return {pod.uid: _estimate(state, pod, futures, state.unix_time(now)) for pod in pods}
+    soonest = on_copy(partial(run, None)).starts if _has_timers(state) else {}
+    return {
+        pod.uid: _estimate(state, pod, futures, soonest.get(pod.uid, 0), state.unix_time(now))
+        for pod in pods
+    }
+
+
+def _has_timers(state: SchedulerState) -> bool:
+    queues = state.queues.by_name.values()
+    has_minimums = any(each.preempt_after_seconds or each.reclaim_after_seconds for each in queues)
+    return has_minimums or bool(state.advance_reservations.in_force)
 
 
 def _run_future(
@@ -87,10 +96,14 @@ def _run_future(
     new_pods: Sequence[Pod],
     now: float,
     effort: int,
-    seed: int,
+    seed: int | None,
 ) -> Future:
-    """Run the state on until these pods have started, or the effort is spent."""
-    replay, draws = Replay(state, now, _COARSENESS), Draws(state, seed, now)
+    """Run the state on until these pods have started, or the effort is spent.
+
+    With no seed, every job ends at once and none arrives, so only timers delay a start.
+    """
+    replay = Replay(state, now, 0 if seed is None else _COARSENESS)
+    draws = NoDelay(state, 0, now) if seed is None else Draws(state, seed, now)
     arrivals, waiting = draws.arrivals(), list(uids)
     for pod in new_pods:
         events.put_pod(state, replace(pod, refused_by=RefusedBy.BERTH), now)
@@ -123,8 +136,9 @@ def _run_future(
 
 
 def _estimate(
-    state: SchedulerState, pod: Pod, futures: Sequence[Future], unix_time: float
+    state: SchedulerState, pod: Pod, futures: Sequence[Future], soonest: float, unix_time: float
 ) -> StartEstimate:
+    """`soonest` are the seconds before which timers let the pod not start."""
     waits = sorted(each.starts.get(pod.uid, math.inf) for each in futures)
     typical = median(waits)
     unknown = (e.unknown_from for e in futures if e.unknown_from < e.starts.get(pod.uid, math.inf))
@@ -134,12 +148,15 @@ def _estimate(
         return StartEstimate(unix_time, looked_until=until if math.isinf(unknown_from) else 0)
     uses = (key for each in futures for key, at in each.first_uses.items() if at <= typical)
     basis, least, most, middle = reduce(or_, uses, Basis(0)), waits[0], waits[-1], typical
+    soonest = min(soonest, least)
+    if most <= soonest * (1 + _COARSENESS):
+        basis, middle = Basis(0), soonest
     widening = _LEAST_WIDENING * (most + 1) / (least + 1) if basis else 1
     if basis and (like := _wait_of_like_jobs(state, pod, unix_time)):
         basis |= Basis.WAITS
-        middle = max(min(typical, like), least / 2)
+        middle = max(min(typical, like), least / 2, soonest)
         least, most = min(least, like), max(most, like)
-    earliest = min(least / min(widening, _MOST_EARLIER), unknown_from)
+    earliest = max(min(least / min(widening, _MOST_EARLIER), unknown_from, middle), soonest)
     latest = most * min(widening, _MOST_LATER) + _SLACK_SECONDS
     times = (unix_time + seconds for seconds in (earliest, middle, latest))
     return StartEstimate(unix_time, next(times), next(times), next(times), basis)

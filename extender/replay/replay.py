@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from extender.engine import events
 from extender.engine.admission import settle_admissions
-from extender.engine.advance_reservations import review_reservations
+from extender.engine.advance_reservations.review import review_advance_reservations
 from extender.engine.allocate.allocate import allocate
 from extender.engine.allocate.expected_members import review_expected_members
 from extender.engine.allocate.starvation import expire_reservations
@@ -97,7 +97,9 @@ class Replay:
         state.config = dataclasses.replace(state.config, search_effort_in_place=math.inf)
         state.large_searches = LargeSearches()
         running = [(each.pod, each.leaving) for each in state.running_pods.allocations.values()]
-        for pod, is_leaving in [*running, *((e.pod, False) for e in state.store.pending.values())]:
+        pods = [*running, *((each.pod, False) for each in state.store.pending.values())]
+        # A gang lasts as long as its first pod here, and only those with GPUs have learnt times.
+        for pod, is_leaving in sorted(pods, key=lambda each: not each[0].shape.has_gpus):
             if is_leaving:
                 self._end_at(pod.gone_by - state.epoch, partial(self._remove, pod.uid))
             else:
@@ -108,7 +110,7 @@ class Replay:
                 if pod.node:
                     self._note_start(pod, pod.since - state.epoch)
         for each in state.advance_reservations.in_force:
-            for edge in (each.spec.start, each.spec.end):
+            for edge in each.spec.edges:
                 self._end_at(edge - state.epoch, lambda: None)
         for pending in list(state.store.pending.values()):
             if is_left_to_berth(state, pending) and not pending.pod.unresolvable:
@@ -158,7 +160,7 @@ class Replay:
             self._round_at = now
             return
         review_queues(state, now)
-        review_reservations(state, now)
+        review_advance_reservations(state, now)
         clear_reserved_nodes(state, now)
         review_guesses(state)
         while state.scheduling_queue.to_rank:

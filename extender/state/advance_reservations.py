@@ -9,7 +9,7 @@ from extender.model.pod import Pod
 from extender.placement.node_set import updated_node_set
 from extender.preemption.protections import Protections
 from extender.queues.registry import Queues
-from extender.queues.run_time_limits import runtime_in, shortest
+from extender.queues.run_time_limits import stated_in
 
 
 @dataclass(eq=False, slots=True)
@@ -22,9 +22,13 @@ class ReservedNodes:
     """None until it has been reviewed."""
     is_edited: bool = False
     """It would rather have its old nodes, but must be met in full, like a new one."""
-    choose_at: float = 0
-    """If it lacks nodes: the Unix time of the next search for some."""
+    search_at: float = 0
+    """The Unix time from which it may look for further nodes."""
+    queue_seen_at: float = 0
+    """A Queue that is being replaced is missing for a moment, which changes nothing."""
     evict_at: float = 0
+    why_pods_stay: str = ""
+    """What kept the last round of evictions from clearing its nodes."""
 
 
 class AdvanceReservations:
@@ -34,15 +38,21 @@ class AdvanceReservations:
         self.by_name: dict[str, ReservedNodes] = {}
         self.unix_time = 0.0
         """As of the last review. Placement has no clock of its own."""
+        self.may_evict = True
         self.in_force: list[ReservedNodes] = []
         """Those that have nodes and have not ended, as of the last review."""
         self._queues, self._protections, self._index = queues, protections, queues.index
         self._sets: dict[tuple[ReservedNodes, ...], bytes] = {}
         self._node_names: object = None
+        self._nodes: list[tuple[ReservedNodes, tuple[str, ...]]] = []
 
-    def set_in_force(self, in_force: list[ReservedNodes]) -> None:
-        self.in_force, self._sets = in_force, {}
-        self._index.node_windows = self if in_force else None
+    def set_in_force(self, in_force: list[ReservedNodes]) -> bool:
+        """Say whether these, or their nodes, differ from the last."""
+        nodes = [(each, each.nodes) for each in in_force]
+        if has_changed := nodes != self._nodes:
+            self.in_force, self._nodes, self._sets = in_force, nodes, {}
+            self._index.node_windows = self if in_force else None
+        return has_changed
 
     def closing(self, pod: Pod) -> list[ReservedNodes]:
         """Return the reservations whose nodes a pod may not start on now."""
@@ -77,20 +87,28 @@ class AdvanceReservations:
             and self._end_of(pod, pod.traits.deadline_seconds) <= spec.start
         ):
             return True
-        if pod.traits.do_not_disrupt_seconds or pod.traits.peer_do_not_disrupt_key:
+        traits = pod.traits
+        if not self.may_evict or traits.do_not_disrupt_seconds or traits.peer_do_not_disrupt_key:
             return False
         if self._protections.budgets_of([pod]) and not pod.node:
             return False
         return not pod.non_preemptible or self._ends_in_time(spec, pod)
 
     def _admits(self, spec: AdvanceReservation, pod: Pod) -> bool:
-        is_ahead = self.unix_time < spec.start
-        return self.is_for(spec, pod) or (is_ahead and self.will_leave(spec, pod))
+        if (is_for := self.is_for(spec, pod)) or self.unix_time >= spec.start:
+            return is_for
+        if self.will_leave(spec, pod):
+            return True
+        # A service that could not start anywhere would be down until the maintenance has ended.
+        is_drained = pod.traits.long_running and not spec.queue
+        return is_drained or (self.unix_time < spec.notice_at and not self._stated_seconds(pod))
 
     def _ends_in_time(self, spec: AdvanceReservation, pod: Pod) -> bool:
-        queue_node = None if pod.node else self._queues.queue_node_of(pod)
-        stated = shortest(runtime_in(queue_node, pod), pod.traits.deadline_seconds)
+        stated = self._stated_seconds(pod)
         return bool(stated) and self._end_of(pod, stated) <= max(spec.start, self.unix_time)
+
+    def _stated_seconds(self, pod: Pod) -> int:
+        return stated_in(self._queues.queue_node_of(pod), pod)
 
     def _end_of(self, pod: Pod, seconds: int) -> float:
         return (pod.since if pod.node else self.unix_time) + seconds

@@ -175,12 +175,12 @@ class Reservations:
         """Return for how many seconds each reservation can lend its room."""
         return [each.expected_at - unix_time for each in self.starving.values()]
 
-    def usable_by(self, pods: Sequence[Pod], unix_time: float, seconds: float) -> list[str]:
-        """Return the reservations that these pods outrank, or will have left after `seconds`.
+    def outranked_by(self, pods: Sequence[Pod], unix_time: float) -> list[str]:
+        """Return the reservations that these pods outrank.
 
         Batch work keeps nothing idle that another pod could use.
         """
-        fair_share, end = self._fair_share, unix_time + seconds
+        fair_share = self._fair_share
         quota_request = quota_request_of(fair_share, pods)
         priority = min(pod.stated_priority for pod in pods)
         outranked = [
@@ -193,8 +193,7 @@ class Reservations:
         outranked += [
             key
             for key, each in self.starving.items()
-            if end <= each.expected_at
-            or (has_batch(each.members) and not has_batch(pods))
+            if (has_batch(each.members) and not has_batch(pods))
             or (guaranteed and _yields_to_a_guarantee(each, pods, unix_time))
             or precedes(fair_share, quota_request, each.request, starving=True)
         ]

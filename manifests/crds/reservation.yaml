@@ -41,6 +41,7 @@ spec:
                     Only this Queue and those below it may use the nodes. Without one, the nodes
                     are to be empty, for maintenance.
                   type: string
+                  minLength: 1
                 resources:
                   description: >-
                     The GPUs that its nodes must have together. Without any, it has every node that
@@ -60,6 +61,7 @@ spec:
             status:
               type: object
               properties:
+                observedGeneration: {type: integer, format: int64}
                 phase:
                   description: Pending, Active, Ended or Refused.
                   type: string

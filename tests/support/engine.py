@@ -12,7 +12,10 @@ from extender.diagnosis.explainer import Explainer
 from extender.diagnosis.node_verdicts import node_verdicts
 from extender.engine import events
 from extender.engine.admission import settle_admissions
-from extender.engine.advance_reservations import put_reservation, review_reservations
+from extender.engine.advance_reservations.review import (
+    put_advance_reservation,
+    review_advance_reservations,
+)
 from extender.engine.allocate.allocate import awaits_search
 from extender.engine.cycle import run_cycle
 from extender.engine.devices.holder_pods import share_assignments
@@ -24,7 +27,7 @@ from extender.engine.verbs.filter import filter_nodes
 from extender.engine.verbs.preempt import ProposedVictims, preempt
 from extender.engine.verbs.prioritize import prioritize
 from extender.index.allocations import AllocationState
-from extender.model.advance_reservation import AdvanceReservation
+from extender.model.advance_reservation import AdvanceReservation, StoredNodes
 from extender.model.gpu_links import indices_of
 from extender.model.node import Node
 from extender.model.preemption import DisruptionBudget
@@ -66,8 +69,8 @@ class EngineHarness:
             elif isinstance(each, Queue):
                 put_queue(self.state, each.name, each)
             elif isinstance(each, AdvanceReservation):
-                put_reservation(self.state, each.name, each, ())
-                review_reservations(self.state, self.now)
+                put_advance_reservation(self.state, each.name, each, StoredNodes())
+                review_advance_reservations(self.state, self.now)
             elif isinstance(each, DisruptionBudget):
                 put_budget(self.state, each)
             elif isinstance(each, StorageObject):

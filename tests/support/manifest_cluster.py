@@ -197,6 +197,9 @@ class ManifestCluster(TelemetryHarness, ColocationCluster):
     def _do_create_queue(self, change):
         self.apply(queue_manifest(change.targets[0], float(change.value)))
 
+    def _do_state_less(self, change):
+        self.edit_job(lambda pod: _annotate(pod, {"berth.dev/runtime": change.value}))
+
     def _do_allow_namespace(self, change):
         for queue in (self.manifests["Queue", name] for name in change.targets):
             queue["spec"]["namespaces"].append(change.value)

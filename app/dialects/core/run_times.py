@@ -15,21 +15,25 @@ def read_runtime(
 ) -> int:
     """Return the seconds, or 0. Raises `ValueError` for a pod that has yet to be bound.
 
-    A bound pod keeps the time that its Binding recorded.
+    A pod that Berth has bound keeps the time that its Binding recorded, or the lack of one.
     """
     if not is_bound:
         return _stated(labels, annotations)
     with suppress(ValueError):
-        recorded = annotations.get(names.RECORDED_RUNTIME)
-        return _seconds(recorded) if recorded else _stated(labels, annotations)
+        if recorded := annotations.get(names.RECORDED_RUNTIME):
+            return _seconds(recorded)
+        return 0 if annotations.get(names.ADMISSION) else _stated(labels, annotations)
     return 0
 
 
 def _stated(labels: Mapping[str, str], annotations: Mapping[str, str]) -> int:
     if names.RUNTIME in annotations:
         return _seconds(annotations[names.RUNTIME])
-    # Kueue itself refuses a value that is no positive number.
-    return max(optional_int(labels[KUEUE_MAX_TIME]) or 0, 0) if KUEUE_MAX_TIME in labels else 0
+    if (value := labels.get(KUEUE_MAX_TIME)) is None:
+        return 0
+    if (seconds := optional_int(value) or 0) <= 0:
+        raise ValueError(f"label {KUEUE_MAX_TIME} is {value[:40]!r}; use a number of seconds")
+    return seconds
 
 
 def _seconds(value: str) -> int:

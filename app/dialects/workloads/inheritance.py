@@ -115,7 +115,8 @@ def _with_runtime(
     is_bound: bool,
 ) -> PreemptionTraits:
     """Give a pod that has no run time of its own that of its owners."""
-    if traits.runtime_seconds or names.RUNTIME in facts.annotations:
+    is_recorded = is_bound and traits.admission is not None
+    if traits.runtime_seconds or is_recorded or names.RUNTIME in facts.annotations:
         return traits
     try:
         seconds = read_runtime(labels, annotations, is_bound=is_bound)

@@ -3,6 +3,7 @@
 The classes' names and fields are public, in the OpenAPI schema. A docstring on one would be too.
 """
 
+import logging
 import math
 from collections.abc import Sequence
 from enum import StrEnum
@@ -21,7 +22,10 @@ from extender.model.gpu_links import indices_of
 from extender.model.pod import Pod
 from extender.model.resources import GPU, MILLI
 from extender.model.start_estimate import StartEstimate
+from extender.replay.estimates import QUICK
 from extender.scheduler import Decision, Eviction
+
+log = logging.getLogger(__name__)
 
 
 # `SchedulingStatus`, under the name that it has in the OpenAPI schema.
@@ -148,17 +152,22 @@ def answer_reply(
 
 
 def start_replies(
-    runtime: Runtime, pods: Sequence[Pod], new_pods: Sequence[Pod] = ()
+    runtime: Runtime, pods: Sequence[Pod], new_pods: Sequence[Pod] = (), effort: int = QUICK
 ) -> dict[str, StartReply]:
     """Return by UID when these pods will start. Call this in a question, as it forks."""
     scheduler, now = runtime.scheduler, runtime.now()
     try:
-        estimates = scheduler.start_times.of_pods(pods, now, run_on_copy, new_pods)
+        estimates = scheduler.start_times.of_pods(pods, now, run_on_copy, new_pods, effort)
     except CutShortError as error:
-        words = f"Berth cannot tell when it will start, as {error}"
-        cut_short = StartReply(text=words, earliest=None, likely=None, latest=None, basis=[])
-        return {pod.uid: cut_short for pod in pods}
-    return {uid: _start_reply(each, scheduler.unix_time(now)) for uid, each in estimates.items()}
+        cause = str(error)
+    except Exception:
+        log.exception("cannot estimate starts")
+        cause = "the estimate failed; its log has the cause"
+    else:
+        return {uid: _start_reply(e, scheduler.unix_time(now)) for uid, e in estimates.items()}
+    words = f"Berth cannot tell when it will start, as {cause}"
+    unknown = StartReply(text=words, earliest=None, likely=None, latest=None, basis=[])
+    return {pod.uid: unknown for pod in pods}
 
 
 def waiter_reply(unit: WaitingUnit) -> WaiterReply:

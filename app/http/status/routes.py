@@ -25,6 +25,7 @@ from extender.diagnosis.queue_position import WaitingUnit
 from extender.diagnosis.result import CAUSE_ONLY
 from extender.model.queue import UNLIMITED
 from extender.model.resources import MILLI
+from extender.replay.estimates import BRIEF, QUICK
 from extender.scheduler import DecisionKind, Scheduler
 from extender.views.gpus import GpuTotals
 from extender.views.queues import QueuesView
@@ -127,7 +128,7 @@ def _waiting_rows(runtime: Runtime, units: list[WaitingUnit], now: float) -> Ite
     in_turn = [
         unit.first for unit, found in diagnoses if explainer.waits_its_turn(unit.first, found)
     ]
-    starts = start_replies(runtime, in_turn)
+    starts = start_replies(runtime, in_turn, effort=BRIEF if runtime.backend.live else QUICK)
     for unit, found in diagnoses:
         why = {"cause": found.cause_label or None, "answer": found.sentence}
         yield WaitingRow(**dict(waiter_reply(unit)) | why, start=starts.get(unit.first.uid))

@@ -23,6 +23,7 @@ from extender.model.pod import Pod, PodPhase, PodShape, RefusedBy, Strictness
 from extender.model.queue import Queue
 from extender.model.refusal import Refusal
 from extender.model.resources import BATCH_RESOURCES, CPU, MEMORY, MILLI, PARTITIONED_MILLI, amounts
+from extender.model.text import listed
 from extender.scheduler import Scheduler
 
 _LOAD_CURVE = (14, 0.2, 0.7)
@@ -72,6 +73,8 @@ def add_snapshot(
             )
             script.jobs.append(job)
     script.storage += storage.records()
+    if reserved := sorted(spec.name for spec, own in scheduler.reservation_statuses() if own.nodes):
+        script.notes.append(f"Left out: the snapshot's Reservations, {listed(reserved)}.")
     if storage.left_out:
         claims = counted(len(storage.left_out), "PersistentVolumeClaim")
         script.notes.append(f"The snapshot says too little of {claims}, which no pod is given.")

@@ -91,7 +91,7 @@ def _keep_running_jobs(script: Script) -> None:
 def _add_missing_queues(script: Script, jobs: Sequence[TraceJob]) -> None:
     named = {job.queue for job in jobs} - {"", DEFAULT_QUEUE}
     if named and not script.queues:
-        script.notes.append("There are no Queues, so a job's queue only groups its figures.")
+        script.notes.append("Where no Queues are given, a job's queue only groups its figures.")
     elif missing := sorted(named - script.queues.keys()):
         script.queues |= {name: Queue(name) for name in missing}
         script.notes.append(f"No Queue is given for {listed(missing)}, so each has no quota.")

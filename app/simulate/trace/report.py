@@ -73,11 +73,15 @@ def schedule(jobs: Sequence[TraceJob], runs: Sequence[list[Run]]) -> str:
 def _sections(summary: Summary) -> Iterator[tuple[str, list[ReportLine]]]:
     results = summary["schedulers"]
     least = min(each["wait"]["meanSeconds"] or 0 for each in results)
+    # Leaving out a large job shortens the others' waits, so no figure is then marked as best.
+    is_same_work = len({each["finished"] for each in results}) == 1
     unit, size = next((each for each in _UNITS if least >= each[1]), _UNITS[-1])
 
     def line(measure: Measure, found: Sequence[object] = results) -> ReportLine:
         scale = size if measure.key.endswith("Seconds") else 1
         values = (dig(each, measure.key) for each in found)
+        if not is_same_work and measure.key != "finished":
+            measure = measure._replace(best=0)
         return report_line(measure.label, measure, [n and n / scale for n in values])
 
     def times(key: str) -> list[ReportLine]:

@@ -1,6 +1,7 @@
 """Name the Reservation objects that keep a pod off nodes."""
 
 from extender.diagnosis.funnel import Funnel
+from extender.model.refusal import Refusal
 from extender.model.text import clock_words
 from extender.state.state import SchedulerState
 
@@ -9,7 +10,9 @@ _SHOWN = 2
 
 def closing_reservations(state: SchedulerState, funnel: Funnel) -> str:
     advance, clauses = state.advance_reservations, []
-    for each in advance.closing(funnel.pod)[:_SHOWN]:
+    lost = set(state.index.node_names.names_of(funnel.lost_to(Refusal.RESERVED)))
+    closing = [each for each in advance.closing(funnel.pod) if not lost.isdisjoint(each.nodes)]
+    for each in (closing or advance.closing(funnel.pod))[:_SHOWN]:
         spec, number = each.spec, len(each.nodes)
         nodes = each.nodes[0] if number == 1 else f"{number} nodes"
         words = f"Reservation {spec.name} has {nodes} for {spec.purpose}"

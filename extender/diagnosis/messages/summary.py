@@ -11,7 +11,7 @@ from extender.diagnosis.node_verdicts import NodeVerdicts
 from extender.engine.allocate.scheduling_gate import gate_refusal, gate_words
 from extender.engine.allocate.starvation import reservation_words
 from extender.engine.devices.observed import excess_of
-from extender.engine.evict.preemption import DISABLED, PAUSED
+from extender.engine.evict.eligibility import DISABLED, PAUSED
 from extender.engine.ownership import may_bind
 from extender.index.allocations import Allocation, AllocationState
 from extender.model.refusal import PodRefusal, Refusal

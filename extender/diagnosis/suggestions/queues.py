@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from extender.diagnosis.result import Change
 from extender.diagnosis.suggestions.what_if import WhatIf
-from extender.model.pod import Pod
+from extender.model.pod import Pod, with_runtime
 from extender.model.queue import DEFAULT_QUEUE
 from extender.model.resources import GPU
-from extender.model.text import closest_name, listed
+from extender.model.text import closest_name, go_duration, listed
 from extender.queues.limits import do_not_disrupt_key_of, exceeded_limits, format_quantity, noun_for
 from extender.queues.registry import Queues
+from extender.queues.run_time_limits import max_runtime_in
 
 
 def _with_traits(pod: Pod, **fields: object) -> Pod:
@@ -49,7 +50,8 @@ def queue_fix(queues: Queues, pods: Sequence[Pod]) -> QueueFix:
     if queue_node is None:
         return _unknown_queue_fix(queues, name, pod, pods)
     if not queue_node.children.members:
-        names = tuple(queues.closed_to(pod.namespace, queue_node))
+        if not (names := tuple(queues.closed_to(pod.namespace, queue_node))):
+            return _shorter_runtime(max_runtime_in(queue_node))
         words = f"add {pod.namespace} to the namespaces of Queue {' and '.join(names)}"
         change = Change("allow_namespace", words, names, pod.namespace)
         return QueueFix(WhatIf(change), limits_known=True)
@@ -57,6 +59,13 @@ def queue_fix(queues: Queues, pods: Sequence[Pod]) -> QueueFix:
         return _use_queue(leaves[0])
     words = f"create a child of Queue {name} that takes it, and name that"
     return QueueFix(WhatIf(Change("create_queue", words)), limits_known=False)
+
+
+def _shorter_runtime(seconds: int) -> QueueFix:
+    most = go_duration(seconds)
+    change = Change("state_less", f"state at most berth.dev/runtime: {most}", value=most)
+    edit = partial(with_runtime, seconds=seconds)
+    return QueueFix(WhatIf(change, edit=edit), limits_known=True)
 
 
 def _unknown_queue_fix(queues: Queues, name: str, pod: Pod, pods: Sequence[Pod]) -> QueueFix:

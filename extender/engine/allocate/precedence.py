@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from extender.engine.backfill import reservations_to_backfill
 from extender.engine.lifecycle import drop_plan
-from extender.engine.run_times import enforced_seconds
 from extender.index.cluster import Trial
 from extender.model.pod import Pod
 from extender.placement.gang.pod_sets import Peers
@@ -37,22 +37,17 @@ def with_usable_reservations(
     for_members = _for_members(state, pods)
     with reservations.without(for_members):
         state.fair_share.refresh()
-        seconds = max(enforced_seconds(state, pod) for pod in pods)
-        others = reservations.usable_by(pods, state.unix_time(now), seconds)
+        to_backfill = reservations_to_backfill(state, pods, now)
+        others = [*to_backfill, *reservations.outranked_by(pods, state.unix_time(now))]
         if not reservations.for_members.keys().isdisjoint(for_members):
             others += [
                 k for k, each in reservations.starving.items() if each.claim is Claim.STARVING
             ]
-        elif others and len(pods) == 1 and not _ends_in_time(state, others, seconds, now):
+        elif others and len(pods) == 1 and not to_backfill:
             fits = state.rank_nodes(pods[0], state.index.node_names.all_rows).fitting_rows().size
             others = [] if fits and not first_exceeded_limit(state.queues, pods) else others
         with reservations.without([key, *others]):
             yield
-
-
-def _ends_in_time(state: SchedulerState, keys: list[str], seconds: float, now: float) -> bool:
-    starving, end = state.reservations.starving, state.unix_time(now) + seconds
-    return any(end <= starving[key].expected_at for key in keys if key in starving)
 
 
 def _for_members(state: SchedulerState, pods: Sequence[Pod]) -> list[str]:

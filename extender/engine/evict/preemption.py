@@ -14,6 +14,7 @@ from extender.engine.allocate.scheduling_gate import ungate_to_preempt
 from extender.engine.evict.causes import PREEMPTION
 from extender.engine.evict.context import find_victims_for, preemptor_of
 from extender.engine.evict.dry_run import dry_run_rest_of_line
+from extender.engine.evict.eligibility import DRY_RUN, THROTTLED, has_waited, ineligible_reason
 from extender.engine.evict.evictor import EvictionResult, evict
 from extender.engine.evict.large_searches import Purpose, run_search
 from extender.engine.evict.messages import evictions_for
@@ -21,26 +22,17 @@ from extender.engine.evict.replacements import keep_room_for_move
 from extender.engine.evict.shared_search import replicas_behind, shared_plans
 from extender.engine.evict.vouching import vouching_note
 from extender.engine.lifecycle import await_victims, start_plan, victims_left
-from extender.engine.missing_metrics import blocked_by_missing_metrics
 from extender.index.allocations import AllocationState
 from extender.model.pod import Pod
-from extender.model.preemption import Admission
 from extender.preemption.find import PreemptionPlan, SearchState
 from extender.preemption.preemptor import is_placeholder
 from extender.preemption.scenario import PreemptionReason
 from extender.queues.fair_share import Entitlement
-from extender.state.config import EvictionMode
 from extender.state.gangs import Gang
 from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 from extender.state.timers import doubled
-from extender.state.units import PreemptionState, Unit
-
-DISABLED = "evictions are disabled"
-PAUSED = "pods were evicted for it and it did not start, so no more are for now"
-DRY_RUN = "pods would be evicted for it, but this is a dry run"
-SURGE = "it is a rollout's surge beyond the quota, which may borrow only what is idle"
-THROTTLED = "evictions for it wait for evictionsPerMinute"
+from extender.state.units import Unit
 
 _NOTES = {EvictionResult.THROTTLED: THROTTLED, EvictionResult.DRY_RUN: DRY_RUN}
 _SOON_SECONDS = 120
@@ -70,41 +62,10 @@ def preempt_for(state: SchedulerState, unit: Unit, waiting: list[PendingPod], no
     return True
 
 
-def ineligible_reason(
-    state: SchedulerState, record: PreemptionState, pods: Sequence[Pod], now: float
-) -> str:
-    """Return why nothing is evicted for these pods, whoever is in their way, or else ""."""
-    queue_nodes = {state.queues.queue_node_of(pod) for pod in pods}
-    if state.config.evictions is EvictionMode.DISABLED:
-        return DISABLED
-    if now < record.paused_until:
-        if state.config.evictions is EvictionMode.DRY_RUN:
-            return DRY_RUN
-        return PAUSED if record.attempts else "an eviction was refused"
-    if now < state.evictions.throttled_until:
-        return THROTTLED
-    if len(queue_nodes) > 1:
-        return "nothing is evicted for a gang whose members are in different queues"
-    if queue_nodes == {None} and not any(pod.managed for pod in pods):
-        return "Berth evicts nothing for a pod that has no Queue and asks nothing of it"
-    if pods[0].traits.admission is Admission.SURGE:
-        return SURGE
-    if not all(has_waited(state, pod, now) for pod in pods):
-        return "its preemptionPolicy, or its preemption delay, lets nothing be evicted for it now"
-    if blocked_by_missing_metrics(state, pods):
-        return "nothing is evicted for it while readings are lost"
-    return ""
-
-
 def protection_words(search: SearchState) -> str:
     protectors = ", ".join(sorted(search.blocking_reasons)[:3])
     words = f"pods in its way are protected by {protectors}" if protectors else ""
     return f"it is within its quota, but {search.verdict}; {words}" if search.verdict else words
-
-
-def has_waited(state: SchedulerState, pod: Pod, now: float) -> bool:
-    """Say whether the pod's preemption delay is over."""
-    return max(state.unix_time(now) - pod.since, 0) >= pod.traits.preemption_delay_seconds
 
 
 def _carry_out(

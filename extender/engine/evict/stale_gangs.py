@@ -13,9 +13,9 @@ from dataclasses import replace
 from extender.engine.allocate.expected_members import expect_restart, keep_room
 from extender.engine.allocate.members import gang_refusal, unknown_level
 from extender.engine.evict.causes import STALE_GANG
+from extender.engine.evict.eligibility import THROTTLED
 from extender.engine.evict.evictor import EvictionResult, evict
 from extender.engine.evict.messages import comes_back, eviction, recovery_words, stale_words
-from extender.engine.evict.preemption import THROTTLED
 from extender.engine.evict.replacements import REPLACEMENT_SECONDS
 from extender.engine.missing_metrics import blocked_by_missing_metrics
 from extender.engine.ownership import evictable_members

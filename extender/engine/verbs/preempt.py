@@ -10,10 +10,11 @@ from typing import NamedTuple
 from extender.engine.allocate.precedence import OUTRANKED, outranks, with_usable_reservations
 from extender.engine.evict.causes import PREEMPT_VERB
 from extender.engine.evict.context import preemption_context, preemptor_of
+from extender.engine.evict.eligibility import has_waited
 from extender.engine.evict.evictor import EvictionResult, evict
 from extender.engine.evict.large_searches import is_search_running
 from extender.engine.evict.messages import comes_back, eviction, preemption_words
-from extender.engine.evict.preemption import has_waited, preempt_for
+from extender.engine.evict.preemption import preempt_for
 from extender.engine.evict.vouching import note_vouched
 from extender.engine.lifecycle import await_victims, drop_plan, enqueue, start_plan
 from extender.engine.missing_metrics import blocked_by_missing_metrics

@@ -54,6 +54,21 @@ def test_a_running_pod_keeps_the_time_of_its_binding():
     assert pod.traits.runtime_seconds == 600
 
 
+def test_a_pod_that_was_bound_with_no_time_gets_none_from_a_later_edit():
+    record = {"berth.dev/admission": "preemptible"}
+    job = an_object("batch/v1", "Job", "job", {}, annotations={RUNTIME: "1s"})
+
+    for own in (record, record | {RUNTIME: "1s"}):
+        assert GrouperHarness(job).pod(annotations=own, on="a").traits.runtime_seconds == 0
+
+
+@pytest.mark.parametrize("value", ["2h", "0", ""])
+def test_kueues_label_must_be_seconds(value):
+    error = read_pod(pod_manifest("p", labels={KUEUE: value})).error
+
+    assert f"{KUEUE} is {value!r}; use a number of seconds" in error
+
+
 def test_a_time_that_is_written_as_a_label_is_pointed_out():
     assert (
         f"use the annotation {RUNTIME}"
@@ -85,6 +100,7 @@ def test_a_queues_mistake_is_named(spec, error):
         ({"end": "1999-01-01T00:00:00Z"}, "spec.end must be after spec.start"),
         ({"resources": {"gpu": 8}}, "spec.resources has 'gpu'; use only nvidia.com/gpu"),
         ({"resources": {"nvidia.com/gpu": 0}}, "spec.resources asks for no GPUs"),
+        ({"queue": ""}, "spec.queue is empty"),
         ({"nodeselector": {}}, "spec.nodeselector is unknown"),
     ],
 )

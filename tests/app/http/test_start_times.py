@@ -7,6 +7,7 @@ import pytest
 from app.dialects.decoding.times import timestamp, unix_time
 from app.simulate.builders import node_manifest, pod_manifest, reservation_manifest
 from extender.state.run_times import JobClass
+from tests.support import dra
 from tests.support.in_process import InProcessBerth, run_command
 
 
@@ -15,7 +16,13 @@ def server(tmp_path):
     old = pod_manifest("old", 8, nodeName="a", annotations={"berth.dev/runtime": "10h"})
     old["status"] = {"phase": "Running", "startTime": timestamp(time.time())}
     new = pod_manifest("new", 8, annotations={"berth.dev/runtime": "1m"})
-    items = node_manifest("a"), old, new, pod_manifest("odd", nvlink="yes")
+    items = (
+        node_manifest("a"),
+        old,
+        new,
+        pod_manifest("odd", nvlink="yes"),
+        pod_manifest("huge", 16),
+    )
     return InProcessBerth(tmp_path / "cluster.json", *items)
 
 
@@ -32,7 +39,20 @@ def test_every_answer_for_a_job_that_waits_its_turn_has_a_range(server):
         assert 5 < hours_until(start["earliest"]) < 10 < hours_until(start["latest"]) < 20
         assert start["basis"] == ["stated run times"]
     assert rows["default/odd"] is server.explain("odd")["start"] is None
-    assert server.explain("old")["start"] is None
+    assert server.explain("old")["start"] is server.explain("huge")["start"] is None
+
+
+def test_a_claim_waits_for_the_devices_of_another(tmp_path):
+    old = dra.claiming("old", claim="old", nodeName="a", annotations={"berth.dev/runtime": "10h"})
+    old["metadata"]["uid"] = "old"
+    old["status"] = {"phase": "Running", "startTime": timestamp(time.time())}
+    taken = dra.claim("old", dra.exactly(2), status=dra.allocated("gpu-0", "gpu-1", to=["old"]))
+    node = node_manifest("a", 0), dra.resource_slice("a", 2), *dra.stock_classes()
+    new = dra.claim("new", dra.exactly(2)), dra.claiming("new", claim="new")
+
+    server = InProcessBerth(tmp_path / "c.json", *node, taken, old, *new)
+
+    assert 7.9 < hours_until(server.explain("new")["start"]["likely"]) <= 10
 
 
 def test_the_commands_print_it(server):

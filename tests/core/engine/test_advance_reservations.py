@@ -4,11 +4,15 @@ import pytest
 from msgspec.structs import replace
 
 from extender.engine import events
-from extender.engine.advance_reservations import put_reservation
-from extender.model.advance_reservation import AdvanceReservation
+from extender.engine.advance_reservations.review import put_advance_reservation
+from extender.engine.queue_events import put_budget, put_queue
+from extender.model.advance_reservation import AdvanceReservation, StoredNodes
+from extender.model.node import Taint
+from extender.state.config import EvictionMode
 from tests.support.builders import a_node, a_queue
 from tests.support.fake_cluster import START, FakeCluster, budget, gang, job, jobs
 
+DAY = 86400
 KEPT = {"labels": {"berth.dev/preemptible": "false"}}
 QUEUES = (a_queue("x", 16), a_queue("team"), a_queue("lab", parent="team"))
 
@@ -24,8 +28,13 @@ def maintenance(**details):
     return reservation(**{"name": "repair", "queue": "", "gpus": 0} | details)
 
 
-def cluster_of(nodes, *objects):
-    return FakeCluster(*(a_node(name, labels={"name": name}) for name in nodes), *QUEUES, *objects)
+def cluster_of(nodes, *objects, **config):
+    named = (a_node(name, labels={"name": name}) for name in nodes)
+    return FakeCluster(*named, *QUEUES, *objects, **config)
+
+
+def maintenance_of(node, **details):
+    return replace(maintenance(**details), selector=(("name", node),))
 
 
 def status(cluster, name="demo"):
@@ -90,7 +99,7 @@ def test_others_avoid_the_nodes_while_there_is_room_and_the_queue_prefers_them()
 def test_maintenance_evicts_gangs_whole_and_pods_without_gpus_but_no_daemon():
     pods = [*gang("x", "train", "ab", 4), job("x", "cpu", 0, on="a")]
     daemon = job("", "daemon", 0, on="a", traits={"per_node": True})
-    cluster = cluster_of("ab", *pods, daemon, replace(maintenance(), selector=(("name", "a"),)))
+    cluster = cluster_of("ab", *pods, daemon, maintenance_of("a"))
 
     cluster.run(30)
 
@@ -105,7 +114,10 @@ def test_a_pod_that_may_not_be_evicted_is_avoided_or_else_named_and_left():
     cluster = _with(kept, "a").run(25)
 
     assert cluster.victims() == {}
-    assert status(cluster)[3:] == ("PodsInTheWay", "Berth cannot evict default/kept")
+    assert status(cluster)[3:] == (
+        "PodsInTheWay",
+        "Berth cannot evict default/kept, as it is not preemptible",
+    )
 
 
 def _with(pod, nodes):
@@ -163,7 +175,7 @@ def test_windows_that_only_touch_share_nodes_and_a_refused_one_gets_what_is_give
     cluster = cluster_of("a", reservation("first"), reservation("next", 60, 90), reservation())
     assert (status(cluster, "next").nodes, status(cluster).phase) == (("a",), "Refused")
 
-    put_reservation(cluster.state, "first", None, ())
+    put_advance_reservation(cluster.state, "first", None, StoredNodes())
 
     assert status(cluster.run(7)).nodes == ("a",)
 
@@ -178,7 +190,7 @@ def test_an_edit_beyond_what_there_is_takes_no_further_node():
 
 def test_a_new_leader_keeps_the_nodes_of_the_status():
     cluster = FakeCluster(a_node("a"), a_node("b"), *QUEUES, synced=False)
-    put_reservation(cluster.state, "demo", reservation(), ["b"])
+    put_advance_reservation(cluster.state, "demo", reservation(), StoredNodes(("b",)))
 
     events.mark_synced(cluster.state, cluster.now)
 
@@ -193,3 +205,139 @@ def test_a_starving_job_collects_no_node_that_has_been_closed_to_it():
     cluster.add(maintenance())
 
     assert cluster.run(2).holds == {}
+
+
+def test_a_plan_ends_with_the_closing_of_its_node():
+    cluster, pod = cluster_of("a"), job("x", "kept", 8, **KEPT)
+    cluster.add(pod)
+    assert cluster.filter(pod).passed
+
+    cluster.add(maintenance(start=-1))
+
+    assert (cluster.holds, cluster.run(5).running()) == ({}, {})
+
+
+SERVICE = KEPT | {"traits": {"long_running": True}}
+LONG_BEFORE = {
+    "a service, before maintenance": ("", 1, SERVICE, True),
+    "a service, before a Queue's window": ("team", 1, SERVICE, False),
+    "a job with no time, within four weeks": ("", 27, KEPT, False),
+    "a job with no time, before that": ("team", 29, KEPT, True),
+    "a job that states too long a time": ("team", 29, ending_after(30 * DAY), False),
+}
+
+
+@pytest.mark.parametrize(
+    ("queue", "days", "details", "starts"), LONG_BEFORE.values(), ids=LONG_BEFORE
+)
+def test_what_starts_long_before_although_it_cannot_be_evicted(queue, days, details, starts):
+    reserved = reservation(start=days * DAY, end=99 * DAY, queue=queue)
+
+    assert bool(cluster_of("a", reserved, job("x", "new", **details)).run(3).running()) is starts
+
+
+@pytest.mark.parametrize("mode", [EvictionMode.DISABLED, EvictionMode.DRY_RUN])
+def test_without_evictions_only_a_deadline_gets_a_pod_onto_the_nodes(mode):
+    pods = job("x", "old", on="a"), job("x", "new"), job("x", "brief", activeDeadlineSeconds=9)
+
+    cluster = cluster_of("a", maintenance(), *pods, evictions=mode).run(3)
+
+    assert set(cluster.running()) == {"old", "brief"}
+    assert status(cluster, "repair").message.endswith("default/old, as evictions are not enabled")
+
+
+@pytest.mark.parametrize(
+    ("details", "words"),
+    [({"labels": {"app": "web"}}, "disruption budget"), (KEPT, "not preemptible")],
+)
+def test_the_status_says_if_a_member_elsewhere_keeps_a_gang_on_the_nodes(details, words):
+    members = (
+        job("x", "g0", on="a", gang=("g", 2)),
+        job("x", "g1", on="b", gang=("g", 2), **details),
+    )
+
+    cluster = cluster_of("ab", budget(0, app="web"), *members, maintenance_of("a")).run(30)
+
+    found = status(cluster, "repair")
+    assert (cluster.victims(), found.reason, words in found.message) == ({}, "PodsInTheWay", True)
+
+
+@pytest.mark.parametrize("obstacle", ["a spent budget", "another scheduler's pod"])
+def test_one_that_has_started_evicts_nothing_elsewhere_for_a_pod_in_its_way(obstacle):
+    cluster = cluster_of("ab", job("x", "train", 8, on="b"), reservation(start=-1)).run(3)
+
+    if obstacle == "a spent budget":
+        put_budget(cluster.state, budget(0, app="web"))
+        cluster.add(job("x", "web", on="a", labels={"app": "web"}))
+    else:
+        cluster.add(job("", "foreign", on="a", schedulerName="other"))
+
+    assert (cluster.run(12).victims(), status(cluster).nodes) == ({}, ("a",))
+    assert status(cluster).reason == "PodsInTheWay"
+
+
+@pytest.mark.parametrize("fault", ["no GPUs", "gone"])
+def test_a_node_under_repair_is_not_replaced(fault):
+    cluster = cluster_of("ab", job("x", "train", 8, on="b"), maintenance(gpus=8, start=-1)).run(3)
+
+    if fault == "gone":
+        events.remove_node(cluster.state, "a")
+    else:
+        cluster.add(a_node("a", 0))
+
+    assert (cluster.run(12).victims(), status(cluster, "repair").nodes) == ({}, ("a",))
+    cluster.add(a_node("a"), job("x", "new"))
+    assert list(cluster.run(3).running()) == ["train"]
+
+
+def test_a_new_leader_holds_an_edit_that_it_reads_first_to_all_or_nothing():
+    cluster = cluster_of("ab", job("x", "train", 8, on="b"), synced=False)
+    edited = replace(reservation(start=-5, gpus=800), generation=2)
+    put_advance_reservation(cluster.state, "demo", edited, StoredNodes(("a",), 1))
+
+    events.mark_synced(cluster.state, cluster.now)
+
+    assert (cluster.run(8).victims(), status(cluster).phase) == ({}, "Refused")
+
+
+@pytest.mark.parametrize(
+    ("start", "others", "nodes"),
+    [(20, [], ("b",)), (-1, [], ("a",)), (20, [job("x", "kept", on="b", **KEPT)], ("a",))],
+    ids=["to a clear node", "not once it has started", "not to a node that cannot be cleared"],
+)
+def test_one_that_goes_by_gpus_moves_aside_for_a_later_one(start, others, nodes):
+    cluster = cluster_of("ab", *others, reservation(start=start))
+
+    cluster.add(maintenance_of("a", created=1))
+
+    assert status(cluster).nodes == status(cluster.run(7)).nodes == nodes
+    assert status(cluster, "repair").nodes == (("a",) if nodes == ("b",) else ())
+
+
+@pytest.mark.parametrize("name", ["team", "lab"])
+def test_replacing_a_queue_evicts_nothing_and_moves_nothing(name):
+    pods = job("lab", "own", 8, on="a"), job("x", "other", 8, on="b")
+    cluster = cluster_of("ab", *pods, reservation(start=-1)).run(3)
+    queue = cluster.state.queues.by_name[name]
+
+    put_queue(cluster.state, name, None)
+    cluster.run(6).add(queue)
+
+    assert (cluster.run(12).victims(), status(cluster).nodes) == ({}, ("a",))
+
+
+def test_a_queue_gets_untainted_nodes_first():
+    tainted = replace(a_node("a"), taints=(Taint("dedicated", "other", "NoSchedule"),))
+
+    cluster = FakeCluster(tainted, a_node("b"), *QUEUES, job("x", "old", on="b"), reservation())
+
+    assert status(cluster).nodes == ("b",)
+
+
+def test_an_answer_names_the_reservation_on_the_nodes_that_the_job_could_use():
+    repairs = (maintenance_of(node, name=f"fix-{node}", start=-1) for node in "abc")
+    cluster = cluster_of("abc", *repairs, job("x", "new", nodeSelector={"name": "c"})).run(2)
+
+    sentence = cluster.diagnose(cluster.pods["new"]).sentence
+
+    assert ("fix-c" in sentence, "fix-a" in sentence) == (True, False)

@@ -5,10 +5,12 @@ import math
 import pytest
 from msgspec.structs import replace
 
+from extender.engine import events
 from extender.engine.run_times import deferral_of, stated_seconds
 from extender.memory.run_times import export_run_times, restore_run_times
-from extender.model.pod import PodPhase
+from extender.model.pod import PodPhase, with_runtime
 from extender.model.queue import JobOrder
+from extender.state.config import EvictionMode
 from extender.state.run_times import job_class_of
 from tests.support.builders import a_node, a_queue
 from tests.support.fake_cluster import START, FakeCluster, budget, gang, job, jobs
@@ -172,11 +174,12 @@ def test_what_is_learnt_orders_jobs_and_evicts_none():
     assert list(cluster.run(2).running()) == ["quick-new"]
 
 
-def collecting(*more):
+def collecting(*more, big=None, **config):
     """`big` has collected six GPUs, and waits for a pod that states 500 s more."""
     blocker = job("", "blocker", 2, on="a", **stating("600s"))
-    pods = blocker, job("", "big", 8, age=DAY), *more
-    cluster = FakeCluster(a_node("a"), *pods, consolidation=False)
+    pods = blocker, big or job("", "big", 8, age=DAY), *more
+    cluster = FakeCluster(a_node("a"), *pods, consolidation=False, synced=False, **config)
+    events.mark_synced(cluster.state, cluster.now)
     assert cluster.run(2).holds == {"for/big": "a"}
     return cluster
 
@@ -201,6 +204,40 @@ def test_reserved_room_is_lent_to_a_job_whose_time_can_be_enforced(details, star
     assert ("new" in cluster.run(3).running()) is starts
 
 
+@pytest.mark.parametrize(
+    ("case", "means"),
+    [("ends too late", "a berth.dev/runtime"), ("may not be evicted", "an activeDeadlineSeconds")],
+)
+def test_an_answer_says_what_would_let_a_job_backfill_and_when_one_overruns(case, means):
+    cluster = collecting()
+    cluster.add(job("", "new", age=0, **BACKFILL[case][0]))
+
+    new, blocker = (cluster.run(1).diagnose(cluster.pods[uid]) for uid in ("new", "blocker"))
+
+    assert f"with {means} of under 8 min, this one could backfill it" in new.notes[-1]
+    assert blocker.notes[-1].startswith("it will pass its stated run time of 10m at 1970-01-12")
+
+
+BIG = queued(job("", "big", 8), DAY)
+CANNOT_EVICT = {
+    "it never preempts": {"big": job("", "big", 8, age=DAY, preemptionPolicy="Never")},
+    "it has itself overrun": {"big": replace(BIG, queued=BIG.created)},
+    "evictions are disabled": {"evictions": EvictionMode.DISABLED},
+    "it is a dry run": {"evictions": EvictionMode.DRY_RUN},
+}
+
+
+@pytest.mark.parametrize("details", CANNOT_EVICT.values(), ids=CANNOT_EVICT)
+def test_a_job_that_could_end_no_overrun_lends_only_against_a_deadline(details):
+    cluster = collecting(**details)
+
+    cluster.add(
+        job("", "stated", age=0, **stating("9s")), job("", "sure", activeDeadlineSeconds=99)
+    )
+
+    assert set(cluster.run(3).running()) == {"blocker", "sure"}
+
+
 def test_a_short_job_backfills_from_behind_longer_ones_of_its_shape():
     blocker = job("", "blocker", 2, on="a", **stating("600s"))
     long = [queued(pod, DAY) for pod in jobs("", "long", 3, **stating("1h"))]
@@ -214,8 +251,9 @@ def test_a_short_job_backfills_from_behind_longer_ones_of_its_shape():
     assert cluster.holds == {"for/big": "a", "short": "a"}
 
 
-def test_a_backfilled_job_that_overruns_is_evicted_once_the_large_one_could_start():
-    cluster = collecting()
+@pytest.mark.parametrize("queued_at", [0, BIG.created - 9], ids=["new", "was preempted"])
+def test_a_backfilled_job_that_overruns_is_evicted_once_the_large_one_could_start(queued_at):
+    cluster = collecting(big=replace(BIG, queued=queued_at))
     cluster.add(job("", "liar", age=0, **stating("10s")))
     assert cluster.run(30).victims() == {}
 
@@ -256,6 +294,33 @@ def test_who_is_evicted_for_an_overrun(queue, own, other, new, goes):
     cluster.add(job(other, "new", 8, age=0, **new))
 
     assert cluster.run(5).victims() == ({"old": "Overrun"} if goes else {})
+
+
+@pytest.mark.parametrize("queue", ["owner", "other"])
+def test_an_overrun_within_its_quota_stays_while_a_borrower_can_go(queue):
+    queues = a_queue("owner", 16), a_queue("other", 8), a_queue("x")
+    old = job("owner", "old", 8, on="a", **stating("99s")), job("x", "borrower", 8, on="b")
+
+    cluster = FakeCluster(a_node("a"), a_node("b"), *queues, *old, job(queue, "new", 8))
+
+    assert cluster.run(9).victims() == {"borrower": "Reclaimed"}
+
+
+def test_an_overrun_within_its_quota_goes_if_nothing_can_be_reclaimed():
+    old = job("x", "old", 8, on="a", **stating("99s"))
+
+    cluster = FakeCluster(a_node("a"), a_node("b", 4), a_node("c", 4), a_queue("x", 16), old)
+    cluster.add(job("x", "new", 8))
+
+    assert cluster.run(9).victims() == {"old": "Overrun"}
+
+
+def test_an_edit_of_the_record_changes_no_running_pods_time():
+    cluster = FakeCluster(a_node("a"), job("", "old", 8, **stating("5s"))).run(2)
+
+    cluster.add(with_runtime(cluster.pods["old"], DAY), job("", "new", 8, age=0))
+
+    assert cluster.run(9).victims() == {"old": "Overrun"}
 
 
 def test_two_jobs_that_overrun_do_not_evict_each_other_for_ever():

@@ -91,6 +91,35 @@ def test_so_is_the_end_of_a_reservation():
     assert estimate_of(cluster, "new").middle == 7198
 
 
+@pytest.mark.parametrize("timer", ["Reservation", "minimum runtime"])
+def test_no_history_of_short_waits_puts_a_start_before_a_timer(timer):
+    there = {"nodeSelector": {"kubernetes.io/hostname": "a"}}
+    in_the_way = AdvanceReservation("repair", START - 1, START + 7200, created=START - 1)
+    if timer == "minimum runtime":
+        in_the_way = job("x", "web", 8, on="a", age=0, traits={"long_running": True})
+    queues = a_queue("x", minRuntime="2h"), a_queue("y", 16)
+    others = a_node("a"), a_node("b"), job("y", "other", on="b"), in_the_way
+    cluster = FakeCluster(*queues, *others, new := job("y", "new", 8, age=0, **there))
+    for seconds in range(200, 220):
+        cluster.state.run_times.add(job_class_of(new), seconds, 0)
+        cluster.state.waits.add(job_class_of(new), seconds)
+
+    found = estimate_of(cluster.run(2), "new")
+
+    assert (found.earliest, found.middle, found.basis) == (7198, 7198, Basis(0))
+    assert found.latest < 7600
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_gang_ends_with_its_workers_whichever_member_comes_first(order):
+    launcher, worker = (job("", f"mpi-{n}", n, on="a", gang=("mpi", 2)) for n in (0, 8))
+    cluster = FakeCluster(a_node("a"), *[launcher, worker][::order], job("", "new", 8))
+    for seconds in range(1000, 1100):
+        cluster.state.run_times.add(job_class_of(worker), seconds, 0)
+
+    assert 890 < estimate_of(cluster.run(2), "new").middle < 1000
+
+
 def test_a_sharer_waits_for_the_share_of_another():
     old = replace(a_sharer("old", 0.7, activeDeadlineSeconds=600), since=START)
     new = replace(a_sharer("new", 0.7), since=START)

@@ -440,6 +440,15 @@ CASES = {
         "Queue q does not allow the namespace default",
         "allow_namespace",
     ),
+    "more time than the queue allows": Case(
+        [
+            *(node("a"), queue("q", maxRuntime="2h")),
+            *job(labels={QUEUE: "q"}, annotations={"berth.dev/runtime": "3h"}),
+        ],
+        Refusal.QUEUE_CLOSED,
+        "Queue q has a maxRuntime of 2h",
+        "state_less",
+    ),
     "a queue with children": Case(
         [node("a"), queue("top"), queue("leaf", parent="top"), *job(labels={QUEUE: "top"})],
         Refusal.QUEUE_CLOSED,
