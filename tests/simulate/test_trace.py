@@ -10,7 +10,8 @@ import pytest
 import yaml
 
 from app.errors import UserError
-from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
+from app.simulate.builders import node_manifest, pod_manifest, queue_manifest, reservation_manifest
+from app.simulate.trace.report import sections
 from tests.support.in_process import run_command
 
 SHARED = Path(__file__).parents[3] / "shared/data/jobs"
@@ -106,6 +107,8 @@ def test_a_config_is_tried_beside_the_defaults_and_a_job_that_it_stops_is_named(
     assert [run[:2] for run in runs["old"]] == [(0, 50), (60, 1060)]
     assert "never finished 1 job" in tried["notes"][-1]
     assert "limit" in tried["notes"][-1]
+    lines = [line for _, own in sections({"schedulers": [plain, tried]}) for line in own]
+    assert [line.label for line in lines if any(line.best)] == ["Jobs finished"]
 
 
 @pytest.mark.parametrize("policy", POLICIES)
@@ -120,6 +123,17 @@ def test_a_snapshot_gives_the_nodes_and_what_runs_on_them(replay, tmp_path, poli
 
     assert runs["half"] == [(0, 10, ["a"])]
     assert runs["whole"][0][0] > 600
+
+
+def test_a_snapshots_reservations_are_said_to_be_left_out(tmp_path):
+    saved, jobs = tmp_path / "cluster.json", tmp_path / "jobs.csv"
+    saved.write_text(json.dumps([node_manifest("a"), reservation_manifest("repair", 1e9, 4e9)]))
+    jobs.write_text("job,submit,duration,gpus\none,0,10,8")
+
+    printed = run_command("simulate", "trace", f"--jobs={jobs}", f"--snapshot={saved}")
+
+    assert "1 job on 1 node with 8 GPUs" in printed
+    assert "Reservations are left out: repair" in printed
 
 
 def test_estimates_are_checked_against_the_replay(replay):

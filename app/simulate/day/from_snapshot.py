@@ -73,8 +73,8 @@ def add_snapshot(
             )
             script.jobs.append(job)
     script.storage += storage.records()
-    if reserved := sorted(spec.name for spec, own in scheduler.reservation_statuses() if own.nodes):
-        script.notes.append(f"Left out: the snapshot's Reservations, {listed(reserved)}.")
+    if reserved := [one.metadata.name for _, kind, one in loader.objects if kind == "Reservation"]:
+        script.notes.append(f"The snapshot's Reservations are left out: {listed(reserved)}.")
     if storage.left_out:
         claims = counted(len(storage.left_out), "PersistentVolumeClaim")
         script.notes.append(f"The snapshot says too little of {claims}, which no pod is given.")

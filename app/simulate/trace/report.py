@@ -15,6 +15,7 @@ from app.simulate.tables import (
 )
 from app.simulate.trace.figures import LARGE_GPUS
 from app.simulate.trace.jobs import Run, TraceJob
+from extender.diagnosis.messages.words import plural
 
 _GROUPS_SHOWN = 12
 _UNITS = (("hours", 3600), ("minutes", 60), ("seconds", 1))
@@ -43,7 +44,8 @@ _PLOTS = {
 
 
 def title(summary: Summary) -> str:
-    return "{jobs:,} jobs on {nodes:,} nodes with {gpus:,} GPUs".format(**summary)
+    sizes = ((summary[f"{noun.lower()}s"], noun) for noun in ("job", "node", "GPU"))
+    return "{} on {} with {}".format(*(f"{n:,} {plural(noun, n)}" for n, noun in sizes))
 
 
 def sections(summary: Summary) -> Sections:
