@@ -22,6 +22,7 @@ from extender.diagnosis.pod_events import PodEvents
 from extender.diagnosis.queue_position import (
     QueuePosition,
     WaitingUnit,
+    has_position,
     queue_position,
     waiting_units,
     waits_its_turn,
@@ -154,7 +155,7 @@ class Explainer:
     def _answer(self, assessment: Assessment, now: float) -> Answer:
         state, (pending, gang, _) = self._state, assessment
         diagnosis, position = diagnosis_of(state, assessment, now, THOROUGH), None
-        if waits_its_turn(state, pending.pod, diagnosis):
+        if has_position(state, pending.pod, diagnosis):
             pods = [each.pod for each in assessment.members]
             position = queue_position(state, (gang or pending).key, pods or [pending.pod])
         message = pending.scheduler_message.message

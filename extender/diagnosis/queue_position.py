@@ -96,10 +96,15 @@ def _rank_of(state: SchedulerState, unit: WaitingUnit) -> Rank:
     return priority, queued_at + deferral_of(state, largest, len(unit.pods)), name
 
 
-def waits_its_turn(state: SchedulerState, pod: Pod, diagnosis: Diagnosis) -> bool:
+def has_position(state: SchedulerState, pod: Pod, diagnosis: Diagnosis) -> bool:
     """Say whether a pod has been tried, and lacks only room or quota."""
     was_tried = diagnosis.status is SchedulingStatus.WAITING and bool(diagnosis.funnel)
-    return was_tried and diagnosis.cause not in _LASTING and is_queueable(state, pod)
+    return was_tried and is_queueable(state, pod)
+
+
+def waits_its_turn(state: SchedulerState, pod: Pod, diagnosis: Diagnosis) -> bool:
+    """Say whether a pod has a position, and could start once other jobs have ended."""
+    return diagnosis.cause not in _LASTING and has_position(state, pod, diagnosis)
 
 
 def is_queueable(state: SchedulerState, pod: Pod) -> bool:

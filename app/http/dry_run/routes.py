@@ -65,11 +65,13 @@ def _dry_run(runtime: Runtime, document: Json, namespace: str) -> DryRunReply:
         pods, notes = _read(runtime, submission)
     except UserError as error:
         raise wire.BadRequestError(str(error)) from None
+    explainer = runtime.scheduler.explainer
     with runtime.scheduler.assuming_storage(submission.storage.volumes_and_classes):
-        result = runtime.scheduler.explainer.dry_run(pods, runtime.now())
-        first = result.waiting[:1] if result.position else []
+        result = explainer.dry_run(pods, runtime.now())
+        found = result.as_diagnosis()
+        in_line = result.waiting[:1] if result.position else []
+        first = [pod for pod in in_line if explainer.waits_its_turn(pod, found)]
         starts = start_replies(runtime, first, [each.pod for each in pods])
-    found = result.as_diagnosis()
     found.notes += [*submission.mistakes, *submission.notes, *notes]
     reply = answer_reply(runtime, listed(submission.titles), found, result.position)
     reply.start = next(iter(starts.values()), None)

@@ -92,7 +92,9 @@ def _reply(runtime: Runtime, subject: Subject, pod: Pod, found: Explanation) -> 
     else:
         title = f"pod {subject.pods[0].key}" + (f" of gang {answer.gang}" if answer.gang else "")
     reply = answer_reply(runtime, title, answer.diagnosis, answer.position)
-    if answer.position and pod.uid in runtime.scheduler.pods.pending:
+    if pod.uid in runtime.scheduler.pods.pending and explainer.waits_its_turn(
+        pod, answer.diagnosis
+    ):
         reply.start = start_replies(runtime, [subject.pods[0]])[pod.uid]
     return ExplainReply(
         **dict(reply),

@@ -40,6 +40,8 @@ def test_every_answer_for_a_job_that_waits_its_turn_has_a_range(server):
         assert start["basis"] == ["stated run times"]
     assert rows["default/odd"] is server.explain("odd")["start"] is None
     assert server.explain("old")["start"] is server.explain("huge")["start"] is None
+    assert server.dry_run(pod_manifest("tried", 16))["start"] is None
+    assert server.explain("huge")["line"]["length"] == 2
 
 
 def test_a_claim_waits_for_the_devices_of_another(tmp_path):
@@ -52,7 +54,9 @@ def test_a_claim_waits_for_the_devices_of_another(tmp_path):
 
     server = InProcessBerth(tmp_path / "c.json", *node, taken, old, *new)
 
-    assert 7.9 < hours_until(server.explain("new")["start"]["likely"]) <= 10
+    # A pod's start is known to the second, and is rounded up.
+    started = unix_time(old["status"]["startTime"]) + 1
+    assert 7.9 < (unix_time(server.explain("new")["start"]["likely"]) - started) / 3600 <= 10
 
 
 def test_the_commands_print_it(server):
