@@ -27,6 +27,8 @@ def enforced_seconds(state: SchedulerState, pod: Pod) -> float:
 
 def reservations_to_backfill(state: SchedulerState, pods: Sequence[Pod], now: float) -> list[str]:
     """Return the keys of the reservations whose room these pods will have left in time."""
+    if not state.reservations.starving:
+        return []
     unix_time = state.unix_time(now)
     end = unix_time + max(enforced_seconds(state, pod) for pod in pods)
     deadline = unix_time + max(pod.traits.deadline_seconds or math.inf for pod in pods)

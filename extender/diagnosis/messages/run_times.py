@@ -24,10 +24,11 @@ def backfill_notes(
 ) -> Iterator[str]:
     """Name the longest gap that the job could use if it ended in time."""
     starving, nodes, pod = state.reservations.starving, state.index.nodes, pods[0]
+    skipped = {key, *reservations_to_backfill(state, pods, now)}
     gaps = [
         (each.expected_at - state.unix_time(now), other, sorted(names))
         for other, each in starving.items()
-        if other != key and other not in reservations_to_backfill(state, pods, now)
+        if other not in skipped
         if (held := {one.node for one in each.placeholders} & nodes.keys())
         if (names := [name for name in held if not mismatch(pod.shape.constraints, nodes[name])])
     ]
