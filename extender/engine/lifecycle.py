@@ -18,14 +18,13 @@ docs/design/life-cycle.md explains it, and lists the timers. Between calls these
 - A unit that has a plan is not queued, and has no reservation.
 """
 
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 
 from msgspec.structs import replace
 
 from extender.engine.allocate.nomination import is_large_gang, may_nominate, nominate
-from extender.engine.backfill import enforced_seconds
+from extender.engine.equivalence import backlog_kind, gang_class, pod_class, queue_key_of
 from extender.engine.ownership import waits_for_berth
 from extender.engine.run_times import update_deferral
 from extender.index.allocations import AllocationState
@@ -225,7 +224,7 @@ def reclassify(state: SchedulerState, unit: Unit) -> bool:
     """Move a queued pod to another line if its key has changed, and say whether it moved."""
     if not (isinstance(unit, PendingPod) and unit.in_queue):
         return False
-    class_ = _class_of(state, unit)
+    class_ = pod_class(state, unit)
     if has_moved := state.scheduling_queue.class_of(unit) != class_:
         _enqueue_pod(state, unit)
     return has_moved
@@ -238,7 +237,7 @@ def join_equivalent_gangs(state: SchedulerState, gang: Gang) -> None:
     attempt.
     """
     if gang.in_queue and state.scheduling_queue.class_of(gang) != (
-        class_ := _gang_class(state, gang)
+        class_ := gang_class(state, gang)
     ):
         _enqueue_gang(state, gang, class_)
 
@@ -304,15 +303,6 @@ def update_demand(state: SchedulerState, pending: PendingPod) -> None:
     state.changed = True
 
 
-def backlog_kind(state: SchedulerState, pod: Pod) -> Hashable:
-    """Return what decides the nodes that a pod could use, and whom it could preempt."""
-    shape = replace(pod.shape, data=(), preferences=None, gang_gpus=0)
-    # The webhook asks about a sharer before it has wired it.
-    shape = replace(shape, share_namespace="", can_be_limited=False)
-    volumes = state.planner.key_of(pod).volumes if pod.volume_claims else None
-    return shape, volumes, pod.inter_pod, pod.priority
-
-
 def end_reservation(state: SchedulerState, key: str) -> None:
     if state.reservations.remove(key):
         state.scheduling_queue.activate_all()
@@ -336,49 +326,11 @@ def _enqueue_pod(state: SchedulerState, pending: PendingPod) -> None:
     pod = pending.pod
     if pod.uid in state.index.holds or pod.error or pod.has_other_gate:
         return
-    class_ = _class_of(state, pending)
+    class_ = pod_class(state, pending)
     need, surplus = state.queues.usage.max_charge(pod), _surplus_of(state, state.store.gang_of(pod))
     update_deferral(state, pending)
-    state.scheduling_queue.add(pending, class_, _queue_key(state, pending, pending), need, surplus)
-
-
-def _class_of(state: SchedulerState, pending: PendingPod) -> Hashable:
-    has_room_of_its_own = pending.key in state.reservations.by_key
-    gang_key = pending.pod.gang and pending.pod.gang.key
-    return pending.key if has_room_of_its_own else (gang_key, _equivalence_class(state, pending))
-
-
-def _gang_class(state: SchedulerState, gang: Gang) -> Hashable:
-    """Only a flat gang that needs all its members, and lacks only room, is like others."""
-    members, refusal = gang.pending.values(), gang.last_refusal
-    if not (refusal and refusal.refusal is Refusal.GANG_DOES_NOT_FIT):
-        return gang.key
-    if gang.parent or gang.children or gang.started or len(members) != gang.min_available.pods:
-        return gang.key
-    if gang.key in state.reservations.by_key or state.reservations.of_gang(gang.name):
-        return gang.key
-    if any(
-        each.pod.later_stages or each.pod.inter_pod or each.pod.volume_claims for each in members
-    ):
-        return gang.key
-    if len({_queue_key(state, gang, each) for each in members}) > 1:
-        return gang.key
-    return frozenset(Counter(_equivalence_class(state, each) for each in members).items())
-
-
-def _equivalence_class(state: SchedulerState, pending: PendingPod) -> Hashable:
-    pod = pending.pod
-    key = state.placement_key(pending)
-    if pod.shape.data or pod.shape.preferences:
-        # These only order the nodes that fit, so they do not set one pod apart from another.
-        key = key._replace(shape=replace(pod.shape, data=(), preferences=None))
-    return (
-        key,
-        pod.priority,
-        pod.gang and pod.gang.topology_requests,
-        (pod.unevaluated, pending.vouched),
-        (pod.replaces_overrun, pod.traits.preemption_delay_seconds, pod.traits.deadline_seconds),
-        pod.unresolvable,
+    state.scheduling_queue.add(
+        pending, class_, queue_key_of(state, pending, pending), need, surplus
     )
 
 
@@ -387,7 +339,10 @@ def _enqueue_gang(state: SchedulerState, gang: Gang, class_: Hashable) -> None:
     queue_key, need = QueueKey("", "", non_preemptible=False), {}
     if first := next(iter(gang.pending.values()), None):
         missing = max(gang.min_available.pods - gang.started, 1)
-        charge, queue_key = state.queues.usage.max_charge(first.pod), _queue_key(state, gang, first)
+        charge, queue_key = (
+            state.queues.usage.max_charge(first.pod),
+            queue_key_of(state, gang, first),
+        )
         need = {resource: amount * missing for resource, amount in charge.items()}
     surplus = _surplus_of(state, gang.parent and gang.root)
     update_deferral(state, gang)
@@ -397,17 +352,3 @@ def _enqueue_gang(state: SchedulerState, gang: Gang, class_: Hashable) -> None:
 def _surplus_of(state: SchedulerState, gang: Gang | None) -> Callable[[], int] | None:
     """Return what tells the scheduling queue how far beyond its minimum a gang's next member is."""
     return partial(gang.next_surplus, state.index.holds.keys()) if gang else None
-
-
-def _queue_key(state: SchedulerState, unit: Unit, member: PendingPod) -> QueueKey:
-    # One that has preempted needs the same room as its class, but may not preempt when they may.
-    pod, own_line = member.pod, unit.key if unit.preemption and unit.preemption.attempts else ""
-    return QueueKey(
-        pod.traits.queue,
-        pod.namespace,
-        pod.non_preemptible,
-        member.gate is GateState.CLOSED,
-        own_line,
-        pod.traits.runtime_seconds,
-        enforced_seconds(state, pod),
-    )

@@ -7,7 +7,8 @@ unschedulable, and an autoscaler adds nodes for those alone.
 
 from collections.abc import Sequence
 
-from extender.engine.lifecycle import backlog_kind, enqueue, open_gate
+from extender.engine.equivalence import backlog_kind
+from extender.engine.lifecycle import enqueue, open_gate
 from extender.model.pod import Pod
 from extender.model.refusal import PodRefusal
 from extender.queues.limits import LimitExceeded, exceeded_limit_at_gate, has_limits, refusal_of
