@@ -1,8 +1,6 @@
 """`berth explain`: ask why a job waits, or what would become of a manifest."""
 
 import asyncio
-import json
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -12,15 +10,10 @@ from typer import Argument, Option
 from app.cli import printing
 from app.cli.client import BerthClient, RefusedError, Target, request_json
 from app.cli.connect import connect
+from app.cli.manifests import read_manifests
 from app.cli.options import AsJson, Context, Kubeconfig, Service, SnapshotConfig, SnapshotFile, Url
 from app.cli.printing import print_reply
-from app.dialects.manifest_files import items_in
 from app.errors import UserError
-from app.files import decode_text, parse_documents, read_documents
-
-_SUFFIXES = (".json", ".yaml", ".yml")
-_PRIVATE = {"Secret": "Secret", "Configmap": "ConfigMap"}
-"""Kinds that say nothing about scheduling, so their content is not even sent."""
 
 
 def explain(
@@ -58,7 +51,7 @@ def explain(
     parts = "/".join(name or ()).split("/")
     if name and (len(parts) > 3 or not all(parts) or {".", ".."} & {*parts}):
         raise UserError(f"{' '.join(name)!r} is not NAME, KIND/NAME or NAMESPACE/NAME")
-    items = [item for each in filename or () for path in _files(each) for item in _manifests(path)]
+    items = read_manifests(filename or ())
     for metadata in (item.get("metadata") for item in items if namespace):
         own = metadata.get("namespace") if isinstance(metadata, dict) else None
         if own and own != namespace:
@@ -97,30 +90,3 @@ async def _about(berth: BerthClient, namespace: str, parts: list[str]) -> Any:
             return {"pod": key, "subject": f"pod {key}", "state": "evicted", "answer": words}
     most_useful = min(misses, key=lambda words: words.startswith("unknown kind"))
     raise UserError(most_useful.partition(": ")[2] or most_useful)
-
-
-def _files(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    found = sorted(each for each in path.glob("*") if each.suffix in _SUFFIXES and each.is_file())
-    if not found:
-        raise UserError(f"{path} holds no file that ends in {' or '.join(_SUFFIXES)}")
-    return found
-
-
-def _manifests(path: Path) -> list[dict[str, Any]]:
-    if path == Path("-"):
-        documents = parse_documents(
-            path := Path("standard input"), decode_text(path, sys.stdin.buffer.read())
-        )
-    else:
-        documents = read_documents(path)
-    items = list(items_in(path, documents, "give Kubernetes manifests, as for kubectl apply"))
-    if not items:
-        raise UserError(f"{path} holds no manifest")
-    return [
-        json.loads(json.dumps(item, default=str))
-        if kind not in _PRIVATE
-        else {"kind": _PRIVATE[kind]}
-        for kind, item in items
-    ]
