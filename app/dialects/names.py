@@ -28,6 +28,8 @@ ALLOW_BATCH = "berth.dev/allow-batch"
 DATA = "berth.dev/data"
 TAS_POLICY = "telemetry-policy"
 DRIVER_UPGRADE_STATE = "nvidia.com/gpu-driver-upgrade-state"
+KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
+VOLCANO_QUEUE = "volcano.sh/queue-name"
 MIRROR = "kubernetes.io/config.mirror"
 
 ADMISSION = "berth.dev/admission"

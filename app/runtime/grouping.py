@@ -12,7 +12,7 @@ from typing import NamedTuple
 from app.dialects.core.conditions import read_scheduler_message
 from app.dialects.core.pods import PodReader
 from app.dialects.decoding.objects import PodObject
-from app.dialects.workloads.catalog import GroupKind, ObjectRef
+from app.dialects.workloads.catalog import QUEUE, GroupKind, ObjectRef
 from app.dialects.workloads.pod_facts import PodFacts, pod_facts
 from app.dialects.workloads.templates import IN_TEMPLATE
 from extender.model.pod import Pod
@@ -42,6 +42,7 @@ class Grouping:
         self._reader, self._grouper = reader, reader.grouper
         self._scheduler, self._now = scheduler, now
         self._tracked: dict[str, _Tracked] = {}
+        self._grouper.catalog.queues = scheduler.queues.by_name
 
     def put(self, source: PodObject, error: str) -> None:
         self._scheduler.put_pod(self.read(source, error), self._now())
@@ -87,6 +88,10 @@ class Grouping:
         for uid in sorted({uid for dependents in known for uid in dependents.uids}):
             pod, facts, _ = self._tracked[uid]
             self._scheduler.put_pod(self._group(pod, facts), self._now())
+
+    def follow_queue(self, name: str) -> None:
+        """Read the pods again that name a Queue in another scheduler's way, as it came or went."""
+        self.regroup([ObjectRef(QUEUE, "", name)])
 
     def _group(self, pod: Pod, facts: PodFacts | None) -> Pod:
         grouped, refs = self._grouper.group(pod, facts) if facts else (pod, [])

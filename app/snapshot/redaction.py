@@ -40,6 +40,7 @@ _ANNOTATIONS = (
     "scheduling.volcano.sh/",
     "scheduling.x-k8s.io/",
     "volcano.sh/preemptable",
+    "volcano.sh/queue-name",
     "volcano.sh/task-spec",
     *STORAGE_ANNOTATIONS,
 )
@@ -93,7 +94,7 @@ _OWNER = _only(
     *("backoffLimitPerIndex", "podFailurePolicy", "podManagementPolicy", "startupPolicy"),
     *("launcherCreationPolicy", "enableInTreeAutoscaling", "suspend"),
     *("replicas", "manualSelector", "schedulerName", "priorityClassName"),
-    *("type", "memoryOverheadFactor", "nodeSelector"),
+    *("type", "memoryOverheadFactor", "nodeSelector", "queue"),
     runPolicy=_only("activeDeadlineSeconds"),
     volumes=_only("volumeClaimName"),
     executor=_only(*EXECUTOR_FIELDS, "labels", annotations=_annotations),

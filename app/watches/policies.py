@@ -98,6 +98,8 @@ class QueueWatch(OptionalWatch[StatusObject]):
             scheduler.record_event(RecordEvent(kai_queue, "QueueShadowed", message))
         queue, before = berth_queue or kai_queue, scheduler.queues.by_name.get(name)
         scheduler.put_queue(name, queue)
+        if (queue is None) != (before is None):
+            self._runtime.grouping.follow_queue(name)
         # While this replica stands by, it is another one that counts the usage.
         counted_elsewhere = queue and queue.uid == uid and present and not scheduler.synced
         if queue and (before is None or before.uid != queue.uid or counted_elsewhere):

@@ -80,7 +80,9 @@ class PodReader:
 
     def __init__(self, settings: Settings | None = None) -> None:
         settings = settings or Settings()
-        self.grouper = Grouper(settings.workload_kinds, settings.gpu_drivers, self.read_alone)
+        self.grouper = Grouper(
+            settings.workload_kinds, settings.gpu_drivers, self.read_alone, settings.scheduler_names
+        )
         self.holder_namespace: str | None = settings.holder_namespace
         """The namespace of holder pods, or None to accept them from any."""
         self._default_placement = PlacementStrategy(settings.default_placement)

@@ -7,14 +7,14 @@ that is missing but may yet be seen raises `NotSeenError`.
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from app.dialects import dra
+from app.dialects import dra, names
 from app.dialects.core.preemption import INHERITED_LABELS
 from app.dialects.decoding.objects import (
     OwnerReference,
@@ -60,6 +60,7 @@ class GroupKind(NamedTuple):
 RESOURCE_CLAIM, JOB = GroupKind(dra.GROUP, "ResourceClaim"), GroupKind("batch", "Job")
 RESOURCE_SLICE = GroupKind(dra.GROUP, "ResourceSlice")
 VOLCANO_JOB = GroupKind("batch.volcano.sh", "Job")
+QUEUE = GroupKind("berth.dev", "Queue")
 STAGED_KINDS = (
     GroupKind("jobset.x-k8s.io", "JobSet"),
     GroupKind("kubeflow.org", "MPIJob"),
@@ -68,6 +69,7 @@ STAGED_KINDS = (
     VOLCANO_JOB,
 )
 """The kinds that may create some pods only once others run, and whose pod specs are so kept."""
+_KEPT_LABELS = frozenset({*INHERITED_LABELS, names.KUEUE_QUEUE, names.VOLCANO_QUEUE})
 _WITH_STATUS: dict[GroupKind, type[WorkloadObject]] = {
     RESOURCE_CLAIM: ResourceClaimObject,
     JOB: JobObject,
@@ -129,9 +131,7 @@ class Workload:
             body["status"] = {"finishing": source.status.succeeded > 0}
         if source.value is not None:
             body |= {"default": source.global_default, "policy": source.preemption_policy}
-        labels = {
-            k: v for k, v in metadata.labels.items() if k in INHERITED_LABELS or may_be_meant(k)
-        }
+        labels = {k: v for k, v in metadata.labels.items() if k in _KEPT_LABELS or may_be_meant(k)}
         return cls(
             ref,
             metadata.uid,
@@ -183,6 +183,8 @@ class Catalog:
         """A callback for each look-up of a kind that is not listed, which can start its watch."""
         self.devices_version = 0
         """Rises when DRA devices change. It stands for any reference to `RESOURCE_SLICE`."""
+        self.queues: Container[str] = ()
+        """The names of the scheduler's Queues. It stands for any reference to `QUEUE`."""
         self._finished = FinishedJobs()
 
     def put(self, workload: Workload) -> list[ObjectRef]:
@@ -253,6 +255,8 @@ class OwnerLookup:
         for ref in refs:
             if ref.kind == RESOURCE_SLICE:
                 seen.append(catalog.devices_version)
+            elif ref.kind == QUEUE:
+                seen.append(ref.name in catalog.queues)
             objects = catalog.objects[ref.kind]
             seen += (catalog.is_settled(ref.kind), ref in catalog.given_up)
             seen.append(objects.get(ref) if ref.name else list(objects.values()))
@@ -293,6 +297,10 @@ class OwnerLookup:
         if not self._catalog.is_settled(kind):
             raise NotSeenError(ref, f"{kind} has not been listed")
         return sorted(self._catalog.objects[kind].values(), key=lambda each: each.ref)
+
+    def has_queue(self, name: str) -> bool:
+        self.refs.append(ObjectRef(QUEUE, "", name))
+        return name in self._catalog.queues
 
     def _find(self, ref: ObjectRef) -> Workload | None:
         self.refs.append(ref)

@@ -46,6 +46,7 @@ from app.dialects.workloads.membership import (
     with_name,
 )
 from app.dialects.workloads.pod_facts import PodFacts
+from app.dialects.workloads.queue_names import with_named_queue
 from app.dialects.workloads.topology import add_topology_requests, annotations_of, index_of
 from app.settings import WorkloadKind
 from extender.model.gang import GroupSpec, Membership
@@ -78,7 +79,9 @@ class Grouper:
         rows: Iterable[WorkloadKind] = (),
         gpu_drivers: Collection[str] = (),
         read_alone: ReadAlone | None = None,
+        scheduler_names: Collection[str] = (),
     ) -> None:
+        self._scheduler_names = scheduler_names
         self.read_alone = read_alone
         """The reader for the templates of later stages. Without one, no pod has such stages."""
         self.devices = DeviceInventory(gpu_drivers)
@@ -99,7 +102,7 @@ class Grouper:
         try:
             pod = self._with_claims(lookup, pod, facts)
             chain = self._owners(lookup, facts)
-            pod = inherit(lookup, pod, facts, chain)
+            pod = self._inherit(lookup, pod, facts, chain)
             decision = self._decide(lookup, facts, chain)
             grouped = _as_member(lookup, pod, facts, decision)
             pod = self._with_later_stages(lookup, grouped, facts, decision)
@@ -111,6 +114,13 @@ class Grouper:
             if not (pod.node and self.catalog.is_settled(unseen.ref.kind)):
                 pod = _with_gang(pod, _awaiting(pod, unseen), "")
         return replace(pod, warning=lookup.warning) if lookup.warning else pod, lookup.refs
+
+    def _inherit(
+        self, lookup: OwnerLookup, pod: Pod, facts: PodFacts, chain: list[Workload]
+    ) -> Pod:
+        pod = inherit(lookup, pod, facts, chain)
+        is_ours = pod.scheduler in self._scheduler_names
+        return with_named_queue(lookup, pod, facts, chain) if is_ours else pod
 
     def _with_claims(self, lookup: OwnerLookup, pod: Pod, facts: PodFacts) -> Pod:
         if not facts.resource_claims:
@@ -132,7 +142,7 @@ class Grouper:
     def _group_example(
         self, lookup: OwnerLookup, pod: Pod, facts: PodFacts, chain: list[Workload]
     ) -> Pod:
-        pod = inherit(lookup, self._with_claims(lookup, pod, facts), facts, chain)
+        pod = self._inherit(lookup, self._with_claims(lookup, pod, facts), facts, chain)
         return _as_member(lookup, pod, facts, self._decide(lookup, facts, chain))
 
     def _decide(self, lookup: OwnerLookup, pod: PodFacts, chain: list[Workload]) -> _Decision:

@@ -24,8 +24,9 @@ GANG_KEY_PREFIXES = (
     "pod-group",
     "scheduling.",
     "spark-app-selector",
+    "volcano.sh/queue-name",
 )
-"""Prefixes of the labels and annotations by which a pod may join a gang."""
+"""Prefixes of the labels and annotations by which a pod may join a gang, or name a Queue."""
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
