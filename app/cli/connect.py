@@ -4,12 +4,16 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import httpx
 
 from app.cli.client import BerthClient, DirectClient, Target
 from app.errors import UserError
 from app.settings import Settings, load_settings
+
+if TYPE_CHECKING:
+    from app.doctor.api import JsonApi
 
 
 @asynccontextmanager
@@ -30,6 +34,22 @@ async def connect(where: Target) -> AsyncIterator[BerthClient]:
 
         async with through_the_api_server(where) as proxied:
             yield proxied
+
+
+@asynccontextmanager
+async def connect_to_api_server(
+    kubeconfig: Path | None, context: str | None, options: str = "--kubeconfig"
+) -> AsyncIterator["JsonApi"]:
+    """Open a client of the API server itself. `options` are suggested if there is no cluster."""
+    # The client library takes seconds to import.
+    from app.doctor.api import JsonApi
+    from app.kube.client import ApiError, KubeClient
+
+    async with KubeClient.connect(kubeconfig, context, options) as client:
+        try:
+            yield JsonApi(client)
+        except ApiError as error:
+            raise UserError(str(error)) from None
 
 
 def _over_a_file(path: Path, config: Path | None) -> tuple[str, httpx.AsyncBaseTransport]:

@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option
 
 from app.cli.client import Target, request_json
-from app.cli.connect import connect
+from app.cli.connect import connect, connect_to_api_server
 from app.cli.options import AsJson, Context, Kubeconfig, Url, namespaced
 from app.errors import UserError
 from app.settings import load_settings
@@ -59,7 +57,7 @@ def doctor(
 
     async def run() -> list[dict[str, str]]:
         found = []
-        async with _connected(kubeconfig, context) as api:
+        async with connect_to_api_server(kubeconfig, context) as api:
             installed = None if by_hand else await find_installation(api, namespace)
             if not (installed or by_hand or as_json):
                 print("The chart is not installed, so the default settings are assumed.")
@@ -93,7 +91,7 @@ def release(
     from app.doctor.leftovers import find_leftovers
 
     async def run() -> bool:
-        async with _connected(kubeconfig, context) as api:
+        async with connect_to_api_server(kubeconfig, context) as api:
             found = await find_leftovers(api, scheduler_name or ["berth"])
             slots = asyncio.Semaphore(_WRITES_AT_ONCE)
             done = (_remove(api, each, slots, dry_run=dry_run) for each in found.removals)
@@ -103,19 +101,6 @@ def release(
 
     if not asyncio.run(run()):
         raise UserError("not everything could be removed; it is safe to run this again")
-
-
-@asynccontextmanager
-async def _connected(kubeconfig: Path | None, context: str | None) -> AsyncIterator["JsonApi"]:
-    # The client library takes seconds to import.
-    from app.doctor.api import JsonApi
-    from app.kube.client import ApiError, KubeClient
-
-    async with KubeClient.connect(kubeconfig, context, "--kubeconfig") as client:
-        try:
-            yield JsonApi(client)
-        except ApiError as error:
-            raise UserError(str(error)) from None
 
 
 def _service_of(installed: "Installation") -> str | None:

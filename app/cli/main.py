@@ -8,7 +8,17 @@ from typing import Annotated
 
 import typer
 
-from app.cli import agent, doctor, explain, register, serve, simulate, snapshot, status
+from app.cli import (
+    agent,
+    doctor,
+    explain,
+    import_queues,
+    register,
+    serve,
+    simulate,
+    snapshot,
+    status,
+)
 from app.errors import UserError
 from app.terminal import printable
 
@@ -42,6 +52,7 @@ berth.command()(explain.explain)
 berth.command()(status.status)
 berth.command()(status.ui)
 berth.command()(snapshot.snapshot)
+berth.command("import")(import_queues.import_queues)
 berth.command()(doctor.doctor)
 berth.command()(doctor.release)
 berth.command()(serve.serve)

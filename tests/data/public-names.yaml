@@ -64,6 +64,7 @@ command berth ui: [--port, --browser, --kubeconfig, --context, --service, --url,
   --config]
 command berth snapshot: [file, --json, --kubeconfig, --context, --service, --url, --snapshot,
   --config]
+command berth import: [--filename, -f, --from, --json, --kubeconfig, --context]
 command berth doctor: [--namespace, -n, --config, --user, --follow-lease, --probe-seconds, --json,
   --kubeconfig, --context]
 command berth release: [--dry-run, --scheduler-name, --kubeconfig, --context]

@@ -1,5 +1,6 @@
 """Queues behind the real kube-scheduler, with real controllers replacing the victims."""
 
+import json
 import re
 import subprocess
 
@@ -7,7 +8,7 @@ import pytest
 
 from app.lab.fake_nodes.kubelets import STOP_SECONDS
 from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
-from tests.support.e2e.operators import manifests
+from tests.support.e2e.operators import crd_for, install_crd, manifests
 from tests.support.e2e.queues import (
     GPU,
     add_queues,
@@ -22,6 +23,7 @@ from tests.support.e2e.queues import (
     until_status,
 )
 from tests.support.e2e.waiting import wait_for
+from tests.support.in_process import run_command
 from tests.support.preemption import on
 from tests.support.workloads import an_object
 
@@ -284,3 +286,34 @@ def test_bad_queues_and_pods_each_get_a_message_and_the_others_carry_on(install)
     assert (ready["status"], ready["message"]) == ("False", "its parent gone does not exist")
     add_queues(install, queue_manifest("nowhere"))
     until_running(install, runs=1, lost=1)
+
+
+def test_imported_queues_apply_and_take_the_pods_that_name_them_in_kueues_way(install):
+    install.add_nodes(node_manifest("a"))
+    sources = [*manifests("examples/import/kueue")[:-1], *manifests("examples/import/volcano")]
+    for kind, item in {each["kind"]: each for each in sources}.items():
+        crd = crd_for(item)
+        crd["spec"]["scope"] = "Namespaced" if kind == "LocalQueue" else "Cluster"
+        install_crd(install.cluster, crd)
+        install.cleanup.callback(install.cluster.delete, crd)
+    kubectl = [install.lab.binaries / "kubectl", f"--kubeconfig={install.lab.kubeconfig}"]
+    kubectl += [f"--cache-dir={install.lab.folder / 'kubectl-import'}", "apply", "-f", "-"]
+    subprocess.run(
+        kubectl,
+        input=json.dumps({"apiVersion": "v1", "kind": "List", "items": sources}),
+        text=True,
+        check=True,
+    )
+    labels = {"kueue.x-k8s.io/queue-name": "training"}
+    install.create(pod_manifest("early", 2, labels=labels))
+    install.running("early")
+    install.create(pod_manifest("large", 7, labels=labels))
+
+    printed = run_command("import", "--json", "--kubeconfig", install.lab.kubeconfig)
+    for queue in json.loads(printed)["items"]:
+        install.cleanup.callback(install.cluster.delete, queue)
+    subprocess.run(kubectl, input=printed, text=True, check=True)
+
+    install.until_explained("large", "GPUs of Queue research")
+    install.create(pod_manifest("late", 4, labels=labels))
+    until_status(install, "research", allocated="4")

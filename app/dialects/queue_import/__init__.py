@@ -1,0 +1,1 @@
+"""Turn the queues of Kueue and Volcano into Berth's, for `berth import`."""
