@@ -65,7 +65,7 @@ def print_answer(out: Console, found: Json) -> None:
         "When": _start_lines(found),
         "Place in line": _position_lines(found.get("line")),
         "Nodes": _funnel_lines(found.get("funnel", [])),
-        "Smallest change that would start it": _suggestion_lines(found.get("remedies", [])),
+        "What would start it": _suggestion_lines(found.get("remedies", [])),
         "Where": _first_rows(
             _placement_lines(found) if "starts" in found or found.get("workload") else ()
         ),

@@ -129,7 +129,7 @@ def _pending(state: SchedulerState, assessment: Assessment, now: float, depth: D
         case PodRefusal():
             if refused and outcome.refusal is Refusal.BACKED_OFF:
                 return refused
-            return refusal_blocker(state.store, gang or pending, outcome, now)
+            return refusal_blocker(state.store, gang or pending, outcome, now, state.unix_time(now))
         case Fits():
             return refused or _fitting(state, assessment, outcome)
         case NoRoom():

@@ -250,7 +250,8 @@ class _DryRun:
         outcome = try_placement(state, pending, gang, self._peers_of, now)
         if isinstance(outcome, PodRefusal):
             if is_final:
-                self._record_wait(refusal_blocker(self._pods, gang or pending, outcome, now), [pod])
+                unit, unix_time = gang or pending, state.unix_time(now)
+                self._record_wait(refusal_blocker(self._pods, unit, outcome, now, unix_time), [pod])
             return []
         job = outcome.job
         has_rules = any(key.has_cluster_rules for _, key in job.members)

@@ -47,14 +47,26 @@ class Depth(NamedTuple):
 CAUSE_ONLY, BRIEF, THOROUGH = Depth(0, 0, 0), Depth(1, 1500, 1500), Depth(3, 6000, math.inf)
 
 
+class Actor(StrEnum):
+    """Who can make a change: the job's owner, the cluster's operator, or other pods' owners."""
+
+    OWNER = "owner"
+    OPERATOR = "operator"
+    OTHERS = "others"
+
+
+_ASKING = {Actor.OPERATOR: "ask an operator to ", Actor.OTHERS: "ask other users to "}
+
+
 class Change(NamedTuple):
-    """One thing that a user could do, in words and in a form for programs."""
+    """One thing that somebody could do, in words and in a form for programs."""
 
     action: str
     """A stable name, such as `uncordon`. The docs list them."""
     text: str
     targets: tuple[str, ...] = ()
     value: str = ""
+    by: Actor = Actor.OWNER
 
 
 class Suggestion(NamedTuple):
@@ -66,7 +78,17 @@ class Suggestion(NamedTuple):
 
     @property
     def text(self) -> str:
-        return "; and ".join(change.text for change in self.changes)
+        """The changes as advice to the job's owner, which says whom to ask."""
+        return "; and ".join(
+            _ASKING.get(actor, "") + "; and ".join(texts)
+            for actor in Actor
+            if (texts := [change.text for change in self.changes if change.by is actor])
+        )
+
+    @property
+    def needs_help(self) -> bool:
+        """Whether the job's owner cannot make all of the changes."""
+        return any(change.by is not Actor.OWNER for change in self.changes)
 
 
 class FunnelStage(NamedTuple):
@@ -95,7 +117,7 @@ class Diagnosis:
     cause: Refusal | ExternalCause | None = None
     funnel: Sequence[FunnelStage] = ()
     suggestions: Sequence[Suggestion] = ()
-    """The smallest first."""
+    """Those that the job's owner can follow alone come first."""
     placements: Sequence[PodPlacement] = ()
     """Where its pods are, or would go."""
     victims: Sequence[Eviction] = ()

@@ -91,7 +91,8 @@ command berth simulate pack: [--nodes, --pods, --load, --seed, --seeds, --policy
 command berth simulate day: [--scenario, --snapshot, --config, --seed, --hours, --html, --json,
   --example]
 schema CardReply: [tenants, shared, trouble]
-schema ChangeReply: [action, text, targets, value]
+schema Actor: [owner, operator, others]
+schema ChangeReply: [action, text, targets, value, by]
 schema ClaimReply: [node, state, gpus]
 schema DecisionReply: [pod, node, reason, message, at, deed]
 schema DeviceReply: [pod, queue, portion, held, resource, number]

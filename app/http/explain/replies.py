@@ -17,7 +17,7 @@ from app.forks import CutShortError, run_on_copy
 from app.runtime.runtime import Runtime
 from extender.diagnosis.messages.start_times import basis_words, start_words
 from extender.diagnosis.queue_position import QueuePosition, WaitingUnit
-from extender.diagnosis.result import Change, Diagnosis, SchedulingStatus
+from extender.diagnosis.result import Actor, Change, Diagnosis, SchedulingStatus
 from extender.model.gpu_links import indices_of
 from extender.model.pod import Pod
 from extender.model.resources import GPU, MILLI
@@ -80,6 +80,7 @@ class ChangeReply(Reply):
     text: str
     targets: list[str]
     value: str | None
+    by: Actor = Field(description="Who can make it.")
 
 
 class RemedyReply(Reply):
@@ -114,7 +115,9 @@ class AnswerReply(Reply):
     line: LineReply | None
     start: StartReply | None = Field(None, description="For a job that waits its turn.")
     funnel: list[StageReply] = Field(description="The nodes that each rule takes away, in turn.")
-    remedies: list[RemedyReply] = Field(description="Each would start it. The smallest is first.")
+    remedies: list[RemedyReply] = Field(
+        description="Each would start it. Those that its owner can follow alone are first."
+    )
     where: list[SpotReply] = Field(description="Where its pods are, or would go.")
     victims: list[VictimReply] = Field(description="Who would have to be evicted for it.")
     notes: list[str]
@@ -225,7 +228,11 @@ def _change_reply(change: Change) -> ChangeReply:
     ):
         targets[-1] = resource_name(targets[-1])
     return ChangeReply(
-        action=change.action, text=change.text, targets=targets, value=change.value or None
+        action=change.action,
+        text=change.text,
+        targets=targets,
+        value=change.value or None,
+        by=change.by,
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from extender.diagnosis.assess import NotTried, own_defect
 from extender.diagnosis.messages.words import counted, duration_words
 from extender.diagnosis.result import Change, Diagnosis, ExternalCause, waiting
+from extender.diagnosis.suggestions.requests import is_worth_suggesting
 from extender.engine.evict.vouching import unevaluated_constraint
 from extender.model.refusal import PodRefusal, Refusal
 from extender.model.text import listed
@@ -14,16 +15,22 @@ from extender.state.state import SchedulerState
 from extender.state.store import PodStore
 from extender.state.units import Unit
 
+_CREATING_SECONDS = 60
+"""A gang whose newest pod is younger than this is taken to be still getting its pods."""
+_CREATE_OBJECT = "create_object", "create that object, or ask an operator to let Berth read it"
 _ADVICE = {
     Refusal.GANG_DISAGREES: ("agree", "give every member the same size and roles"),
     Refusal.LEVELS_DISAGREE: ("agree", "give every member the same topology level"),
-    Refusal.UNKNOWN_LEVEL: ("fix_level", "label the nodes with that level, or name another"),
-    Refusal.GANG_UNKNOWN: ("create_object", "create that object, or let Berth read its kind"),
-    Refusal.CLAIM_UNKNOWN: ("create_object", "create that object, or let Berth read its kind"),
+    Refusal.UNKNOWN_LEVEL: (
+        "fix_level",
+        "name another level, or ask an operator to label the nodes",
+    ),
+    Refusal.GANG_UNKNOWN: _CREATE_OBJECT,
+    Refusal.CLAIM_UNKNOWN: _CREATE_OBJECT,
     Refusal.UNWIRED: ("fix_pod", "create the pod again, wired by the webhook or by hand"),
     Refusal.OVER_RESOURCE_QUOTA: (
         "raise_resource_quota",
-        "raise that, or end pods of its namespace",
+        "end other pods of its namespace, or ask an operator to raise that quota",
     ),
     Refusal.GANG_QUEUED: ("wait", "wait for those to start"),
 }
@@ -60,7 +67,9 @@ def kube_scheduler_blocker(
     return None
 
 
-def refusal_blocker(store: PodStore, unit: Unit, pod_refusal: PodRefusal, now: float) -> Diagnosis:
+def refusal_blocker(
+    store: PodStore, unit: Unit, pod_refusal: PodRefusal, now: float, unix_time: float
+) -> Diagnosis:
     """Diagnose a unit of this store that is refused before the planner tries it."""
     refusal = pod_refusal.refusal
     if refusal is Refusal.BACKED_OFF and unit.backoff:
@@ -68,7 +77,7 @@ def refusal_blocker(store: PodStore, unit: Unit, pod_refusal: PodRefusal, now: f
         words = f"is backing off for {left} more, as {pod_refusal.cause}"
         return waiting(refusal, words, Change("wait", f"wait {left}"))
     if refusal is Refusal.GANG_INCOMPLETE and isinstance(unit, Gang):
-        return _incomplete(store, unit, pod_refusal)
+        return _incomplete(store, unit, pod_refusal, unix_time)
     changes = [Change(*_ADVICE[refusal])] if refusal in _ADVICE else []
     return waiting(refusal, pod_refusal.full_text, *changes)
 
@@ -79,12 +88,16 @@ def _defect_blocker(pending: PendingPod, defect: NotTried) -> Diagnosis:
         return waiting(Refusal.BAD_POD, f"{Refusal.BAD_POD.text}: {pending.pod.error}", change)
     gates = pending.scheduler_message.gates
     names = listed(gates) or "that is not Berth's"
-    change = Change("remove_gates", "have the gate's owner, or yourself, remove it", gates)
+    change = Change(
+        "remove_gates", "remove the gate, or wait for the controller that set it to do so", gates
+    )
     words = f"has the scheduling gate {names}, so no scheduler looks at it"
     return waiting(ExternalCause.SCHEDULING_GATE, words, change)
 
 
-def _incomplete(store: PodStore, gang: Gang, pod_refusal: PodRefusal) -> Diagnosis:
+def _incomplete(
+    store: PodStore, gang: Gang, pod_refusal: PodRefusal, unix_time: float
+) -> Diagnosis:
     """Diagnose a gang that lacks members. An invalid or gated member is then the real cause."""
     here, root = gang.started + len(gang.pending), gang.root.key
     for each in store.pending.values():
@@ -103,8 +116,12 @@ def _incomplete(store: PodStore, gang: Gang, pod_refusal: PodRefusal) -> Diagnos
             value=str(missing),
         )
     ]
-    if missing and not gang.min_available.groups:
-        changes.append(Change("fewer_pods", f"lower its size to {here}", value=str(here)))
+    newest = max((each.pod.since for each in gang.pending.values()), default=0)
+    if newest and unix_time - newest < _CREATING_SECONDS:
+        changes.insert(0, Change("wait", "wait for the rest of its pods to be created"))
+    elif missing and not gang.min_available.groups and is_worth_suggesting(here, here + missing):
+        words = f"lower the gang's size from {here + missing} to {here}"
+        changes.append(Change("fewer_pods", words, value=str(here)))
     return waiting(
         pod_refusal.refusal, f"needs all of its pods to exist; {pod_refusal.figures}", *changes
     )

@@ -11,7 +11,7 @@ from extender.diagnosis.funnel import Funnel
 from extender.diagnosis.messages.labels import is_node_level
 from extender.diagnosis.messages.volumes import claim_names
 from extender.diagnosis.messages.words import plural
-from extender.diagnosis.result import Change
+from extender.diagnosis.result import Actor, Change
 from extender.diagnosis.suggestions.what_if import WhatIf
 from extender.diagnosis.volume_controller import assuming
 from extender.index.cluster import Index
@@ -59,7 +59,7 @@ def lost_volumes(index: Index, pods: Sequence[Pod]) -> Iterator[WhatIf]:
     if names:
         words = f"bring back the node of {claim_names([*names])}, or else replace the"
         words += f" {plural('claim', len(names))} and lose the data"
-        change = Change("replace_claim", words, tuple(names))
+        change = Change("replace_claim", words, tuple(names), by=Actor.OPERATOR)
         yield WhatIf(change, edit=partial(_without_claims, names), checked=False)
 
 
@@ -76,7 +76,7 @@ def new_volumes(storage: Storage, pods: Sequence[Pod], funnel: Funnel) -> Iterat
         volumes = "volumes" if len(of_class) > 1 else "a volume"
         words = f"provide {volumes} of class {name} for {claim_names([*of_class])}, on {{}}"
         supply = partial(_with_volumes, list(of_class.values()))
-        yield WhatIf(Change("create_volume", words, value=name), supply=supply)
+        yield WhatIf(Change("create_volume", words, value=name, by=Actor.OPERATOR), supply=supply)
 
 
 def _is_on_a_lost_node(index: Index, volume: PersistentVolume) -> bool:

@@ -9,7 +9,7 @@ from extender.diagnosis.messages.labels import in_domain, in_domains, is_node_le
 from extender.diagnosis.messages.volumes import size_words
 from extender.diagnosis.messages.words import amount_of, counted, gpus_of, level_noun
 from extender.diagnosis.neighbours import domain_values, relations_in
-from extender.diagnosis.result import Change
+from extender.diagnosis.result import Actor, Change
 from extender.index.pod_counts import Presence
 from extender.model.resources import CPU, MEMORY
 from extender.model.text import listed
@@ -30,12 +30,13 @@ def new_nodes(
     if not needs.can_be_met or (level in apart and shortfall.wanted > 1):
         return None
     others = [amount_of(name, size) for name, size in shape.requests if name in (CPU, MEMORY)]
-    words = f"free or add nodes that it accepts, for {counted(lacking, 'more pod')}"
+    words = f"add nodes that it may use, for {counted(lacking, 'more pod')}"
     if size := listed([each for each in (gpus_of(shape), *others) if each]):
         words += f" of {size}"
     if level:
         words += f" {in_domain(level, 'one')}"
-    return Change("add_nodes", ", ".join((words, *needs.conditions)), value=str(lacking))
+    words = ", ".join((words, *needs.conditions))
+    return Change("add_nodes", words, value=str(lacking), by=Actor.OPERATOR)
 
 
 class _NodeNeeds:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from extender.diagnosis.result import Change
+from extender.diagnosis.result import Actor, Change
 from extender.diagnosis.suggestions.what_if import WhatIf
 from extender.model.pod import Pod, with_runtime
 from extender.model.queue import DEFAULT_QUEUE
@@ -45,7 +45,8 @@ def queue_fix(queues: Queues, pods: Sequence[Pod]) -> QueueFix:
     pod = next(each for each in pods if queues.rejection(each))
     name, queue_node = pod.traits.queue or DEFAULT_QUEUE, queues.queue_node_of(pod)
     if not_ready := queues.tree.not_ready.get(name):
-        change = Change("mend_queue", f"mend Queue {name}: {not_ready.message}", (name,))
+        words = f"mend Queue {name}: {not_ready.message}"
+        change = Change("mend_queue", words, (name,), by=Actor.OPERATOR)
         return QueueFix(WhatIf(change), limits_known=False)
     if queue_node is None:
         return _unknown_queue_fix(queues, name, pod, pods)
@@ -53,12 +54,20 @@ def queue_fix(queues: Queues, pods: Sequence[Pod]) -> QueueFix:
         if not (names := tuple(queues.closed_to(pod.namespace, queue_node))):
             return _shorter_runtime(max_runtime_in(queue_node))
         words = f"add {pod.namespace} to the namespaces of Queue {' and '.join(names)}"
-        change = Change("allow_namespace", words, names, pod.namespace)
+        change = Change("allow_namespace", words, names, pod.namespace, Actor.OPERATOR)
         return QueueFix(WhatIf(change), limits_known=True)
     if leaves := _accepting(queues, pod, (each.queue.name for each in queue_node.subtree())):
         return _use_queue(leaves[0])
-    words = f"create a child of Queue {name} that takes it, and name that"
-    return QueueFix(WhatIf(Change("create_queue", words)), limits_known=False)
+    words = f"create a child of Queue {name} for it to name"
+    return QueueFix(WhatIf(Change("create_queue", words, by=Actor.OPERATOR)), limits_known=False)
+
+
+def other_queue(queues: Queues, pods: Sequence[Pod]) -> QueueFix | None:
+    """Return the move to a queue that would take all of these pods, if there is one."""
+    names = list(queues.by_name)
+    for pod in {pod.traits: pod for pod in pods}.values():
+        names = _accepting(queues, pod, names)
+    return _use_queue(names[0]) if names else None
 
 
 def _shorter_runtime(seconds: int) -> QueueFix:
@@ -78,7 +87,7 @@ def _unknown_queue_fix(queues: Queues, name: str, pod: Pod, pods: Sequence[Pod])
         words += f" with a quota of {quota} GPUs"
     if leaves:
         words += f" (those that would take it: {listed(leaves)})"
-    change = Change("create_queue", words, (name,), quota)
+    change = Change("create_queue", words, (name,), quota, Actor.OPERATOR)
     # Without the edit, a trial would give the unknown name a lasting row in the queues' usage.
     return QueueFix(WhatIf(change, edit=partial(_with_traits, queue="")), limits_known=False)
 
@@ -105,4 +114,4 @@ def limit_raises(queues: Queues, pods: Sequence[Pod]) -> Iterator[Change]:
         words = (
             f"raise the {kind} of Queue {name} for {noun_for(each.resource)} from {old} to {new}"
         )
-        yield Change(f"raise_{kind}", words, (name, each.resource), new)
+        yield Change(f"raise_{kind}", words, (name, each.resource), new, Actor.OPERATOR)

@@ -22,6 +22,8 @@ from extender.preemption.preemptor import Preemptor
 
 _MODEST = 0.75
 """A cut is modest if it leaves this fraction of the request."""
+_LEAST_KEPT = 0.5
+"""A job that is cut to less than this fraction of itself is no longer the same job."""
 _USABLE_FRACTION = 0.9
 """The most of a node's CPU or memory that one pod can have, as DaemonSets take some."""
 _MAX_STEPS = 256
@@ -34,6 +36,11 @@ class ReducedRequest(NamedTuple):
     what_if: WhatIf
     modest: bool
     """The pod keeps all of its GPUs, and most of the resource that is cut."""
+
+
+def is_worth_suggesting(less: int, size: int) -> bool:
+    """Say whether a cut of a request, or of a gang's size, leaves enough of it."""
+    return less >= size * _LEAST_KEPT
 
 
 def reduced_requests(
@@ -72,7 +79,10 @@ def reduced_requests(
 
 
 def capped_to_largest_node(job: Preemptor, funnel: Funnel) -> Iterator[WhatIf]:
-    """Yield a cut of each request that no empty node could meet. There may still be no room."""
+    """Yield a cut of each request that no empty node could meet. There may still be no room.
+
+    Such a cut may be of any depth, as the job could never start without it.
+    """
     table, shape = funnel.table, funnel.shape
     for resource, size in shape.requests:
         most = int(column_of(table, table.capacity, resource, funnel.rows).max(initial=0))
@@ -108,10 +118,13 @@ def _reduced(change: Change, old: PodShape, new: PodShape, *, modest: bool) -> R
 def _largest(
     size: int, unit: int, cut: Callable[[int], PodShape], fits: Callable[[PodShape], bool]
 ) -> int:
-    """Return the largest whole number of steps below `size` that fits, as an amount, or 0."""
+    """Return the largest whole number of steps below `size` that fits, as an amount.
+
+    The result is 0 if none that is worth suggesting fits.
+    """
     while size > unit * _MAX_STEPS:
         unit *= 2
-    less = range(unit, size, unit)
+    less = [each for each in range(unit, size, unit) if is_worth_suggesting(each, size)]
     if not less or not fits(cut(less[0])):
         return 0
     return less[bisect_left(less, True, 1, key=lambda amount: not fits(cut(amount))) - 1]

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from extender.diagnosis.funnel import CONFINING, Funnel
 from extender.diagnosis.messages.nodes import taint_words
 from extender.diagnosis.messages.words import level_noun, plural
-from extender.diagnosis.result import Change
+from extender.diagnosis.result import Actor, Change
 from extender.index.cluster import Index
 from extender.index.node_load import expected_use
 from extender.index.node_table import CAN_SHARE, GPU_COLUMN
@@ -83,13 +83,12 @@ class WhatIf:
 
 
 def what_ifs(index: Index, job: Preemptor, funnel: Funnel) -> list[WhatIf]:
-    """Return the what-ifs that have any bearing on the job, the least disruptive first."""
-    repairs = _node_repairs(index, funnel, len(job.pods))
+    """Return the what-ifs that have any bearing on the job, the owner's first."""
     return [
-        *repairs,
         *_relaxed_requirements(job),
         *_relaxed_node_constraints(index, funnel),
         *_class_changes(job),
+        *_node_repairs(index, funnel, len(job.pods)),
     ]
 
 
@@ -227,7 +226,7 @@ def _node_repairs(index: Index, funnel: Funnel, members: int) -> Iterator[WhatIf
     ) -> Iterator[WhatIf]:
         chosen = _with_room(funnel, found)[: members + _SPARE_NODES]
         if names := tuple(index.node_names.names_of(chosen)):
-            yield WhatIf(Change(action, words, names), (refusal,), repair=how)
+            yield WhatIf(Change(action, words, names, by=Actor.OPERATOR), (refusal,), repair=how)
 
     closed = [node for row in rows[~table.open[rows]].tolist() if (node := table.nodes[row])]
     cordoned = index.node_names.rows_of(each.name for each in closed if each.cordoned)
@@ -244,7 +243,7 @@ def _node_repairs(index: Index, funnel: Funnel, members: int) -> Iterator[WhatIf
     yield from repair("repair_gpus", words, Refusal.GPU_UNSAFE, unsafe, _repair_gpus)
     short = [name for name in sorted(index.degraded_nodes) if _lacks_gpus(index.nodes[name], shape)]
     if names := tuple(short[: members + _SPARE_NODES]):
-        change = Change("repair_gpus", "repair the withdrawn GPUs of {}", names)
+        change = Change("repair_gpus", "repair the withdrawn GPUs of {}", names, by=Actor.OPERATOR)
         yield WhatIf(change, repair=_offer_gpus)
     if shape.has_gpus and (health := table.policy_columns.get(GPU_HEALTH)):
         sick = rows[health.verdicts.values[rows] == Refusal.GPU_SICK]

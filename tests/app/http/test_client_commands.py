@@ -51,7 +51,7 @@ def test_an_answer_has_its_cause_its_place_its_funnel_and_its_change():
         "  -2  node has too few GPUs even when empty",
     ):
         assert expected in lines
-    assert "Smallest change that would start it" in lines
+    assert "What would start it" in lines
 
 
 @pytest.mark.parametrize(

@@ -122,7 +122,8 @@ def test_what_keeps_berth_from_making_room_is_noted(more, config, note):
     found = cluster.diagnose(cluster.pods["owed"])
 
     assert note in found.notes[0]
-    assert found.suggestions[0].changes[0][::2] == ("end_pods", ("default/loan",))
+    [change] = found.suggestions[0].changes
+    assert (change.action, change.targets) == ("end_pods", ("default/loan",))
     assert cluster.diagnose(cluster.pods["loan"]).status is SchedulingStatus.PLACED
 
 
@@ -246,7 +247,7 @@ def test_each_waiting_pod_gets_one_event_which_follows_its_cause_and_is_kept_ali
     assert board.after(100) == {}
     assert len(board.after(1800)) == 2
     cluster.add(a_node("b", unschedulable=True))
-    assert "uncordon node b" in board.after(60)["g-1", "Waiting"]
+    assert "is cordoned" in board.after(60)["g-1", "Waiting"]
     cluster.add(a_node("b"))
     cluster.run(1)
     assert set(board.after(1)) == {("g-0", "Placed"), ("g-1", "Placed")}

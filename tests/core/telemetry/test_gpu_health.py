@@ -234,7 +234,7 @@ def test_a_waiting_job_is_told_of_the_withdrawn_gpu_that_it_lacks():
     found = diagnose(fleet.state, pod, fleet.now)
 
     assert found.notes == ["GPU 3 (GPU-3) of node a is unhealthy: kubelet no longer offers it"]
-    assert found.suggestions[0].text == "repair the withdrawn GPUs of node a"
+    assert found.suggestions[1].text == "ask an operator to repair the withdrawn GPUs of node a"
     assert fleet.state.index.nodes["a"].gpus == 7
 
 
@@ -267,7 +267,7 @@ def test_a_repair_does_not_bring_back_an_excluded_gpu(gpus, repairs):
 
     texts = [each.text for each in diagnose(fleet.state, pod, fleet.now).suggestions]
 
-    assert ("repair the withdrawn GPUs of node a" in texts) == repairs
+    assert ("ask an operator to repair the withdrawn GPUs of node a" in texts) == repairs
 
 
 def test_a_sharer_is_told_why_a_nodes_agent_refuses_it():
@@ -277,7 +277,10 @@ def test_a_sharer_is_told_why_a_nodes_agent_refuses_it():
 
     found = diagnose(fleet.state, pod, fleet.now)
 
-    assert found.suggestions[0].text == "let node a share GPUs (the spec is by index)"
+    assert (
+        found.suggestions[0].text
+        == "ask an operator to let node a share GPUs (the spec is by index)"
+    )
 
 
 def test_without_the_agent_a_withdrawn_gpu_is_counted():

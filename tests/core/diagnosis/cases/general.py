@@ -133,7 +133,7 @@ CASES = {
         [node("a"), node("b"), running("x", "a", 6, cpu="64"), running("y", "b", 7), *job(4)],
         Refusal.GPUS_BUSY,
         "needs 4 free GPUs on one node; the best node has 2, of 3 that are free on 2 nodes",
-        "end_pods request_less add_nodes",
+        "end_pods add_nodes",
     ),
     "GPUs that another scheduler's pods have": Case(
         [node("a"), *(running(f"x{n}", "a", 2, schedulerName="other") for n in range(4)), *job(3)],
@@ -162,7 +162,7 @@ CASES = {
         ],
         Refusal.CORDONED,
         "needs 1 GPU; the 1 node that could take it (b) is cordoned",
-        "uncordon drop_selector add_nodes",
+        "drop_selector uncordon add_nodes",
     ),
     "tainted, beside nodes with no GPU": Case(
         [node("a", taints=[TAINT]), node("cpu", 0), *job()],
@@ -205,7 +205,7 @@ CASES = {
         Refusal.NOT_ENOUGH_MEMORY,
         "needs 256Gi of memory beside 1 GPU;"
         " the best of the 2 nodes that would otherwise do has 100Gi free",
-        "end_pods request_less add_nodes",
+        "end_pods add_nodes",
     ),
     "no place for a pod": Case(
         [node("a", others={"pods": "1"}), running("x", "a", 0), *job()],
@@ -239,13 +239,13 @@ CASES = {
         [node("a", cpu="200"), node("b", cpu="16"), running("x", "a", 8), *job(cpu="64")],
         Refusal.GPUS_BUSY,
         "needs 1 free GPU on one node; the best node that it may use has 0",
-        "end_pods request_less add_nodes",
+        "end_pods add_nodes",
     ),
     "the free node is cordoned": Case(
         [node("a", unschedulable=True), node("b"), running("x", "b", 8), *job(8)],
         Refusal.GPUS_BUSY,
         "the best node that it may use has 0; 1 node with room is cordoned",
-        "uncordon end_pods add_nodes",
+        "end_pods uncordon add_nodes",
     ),
     "the free nodes are not selected": Case(
         [*racks(a=1, b=2), *job(8, 2, nodeSelector={RACK: "a"})],
@@ -257,14 +257,14 @@ CASES = {
         [node("a")],
         Refusal.HELD,
         "(a) is held for default/other",
-        "end_pods add_nodes",
+        "add_nodes",
         hold_for_another,
     ),
     "held for a gang": Case(
         [node("a")],
         Refusal.HELD,
         "(a) is held for",
-        "end_pods add_nodes",
+        "add_nodes",
         hold_for_a_gang,
     ),
     "unknown links": Case(
@@ -378,7 +378,7 @@ CASES = {
         [node("a"), *(node(name, unschedulable=True) for name in "bcd"), *job(8, 2)],
         Refusal.CORDONED,
         "the cluster has 1, and 3 more nodes but for this: node is cordoned",
-        "uncordon fewer_pods request_less",
+        "fewer_pods request_less uncordon",
     ),
     "a member that the gang starts without": Case(
         [node("a"), *job(1, 2)],
@@ -432,7 +432,7 @@ CASES = {
         [node("a"), queue("research"), *job(2, labels={QUEUE: "ads"}, priority=100)],
         Refusal.UNKNOWN_QUEUE,
         "there is no Queue ads",
-        "create_queue",
+        "use_queue+make_preemptible create_queue",
     ),
     "another namespace's queue": Case(
         [node("a"), queue("q", namespaces=["lab"]), *job(labels={QUEUE: "q"})],
@@ -472,7 +472,7 @@ CASES = {
         ],
         Refusal.OVER_LIMIT,
         "needs 3 GPUs; Queue q has 3 of its limit of 4",
-        "raise_limit+raise_limit end_pods",
+        "end_pods raise_limit+raise_limit",
     ),
     "a limit on a full cluster": Case(
         [node("a"), queue("q", limit=2), running("x", "a", 8), *job(4, labels={QUEUE: "q"})],

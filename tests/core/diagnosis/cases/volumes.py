@@ -205,7 +205,7 @@ CASES = {
         ],
         Refusal.NO_VOLUME,
         "the cluster has room for 1; claim data-1 needs 1Gi of class local",
-        "create_volume fewer_pods add_nodes",
+        "fewer_pods create_volume add_nodes",
     ),
     "a class for another zone": Case(
         [
