@@ -146,10 +146,13 @@ def _holding(state: SchedulerState, assessment: Assessment, hold: Allocation) ->
     if plan is None:
         words = f"is being bound to {placed_words(state, hold, recorded_only=True)}"
         return Diagnosis(SchedulingStatus.STARTING, words, placements=placements)
-    words = f"has its room on {hold.node}"
+    nodes = sorted({each.node for each in placements} - {""})
+    words = f"has room held for it on {listed(nodes)}"
     if plan.victims:
-        keys = tuple(sorted(state.store.pods[uid].key for uid in plan.victims))
-        words += f", which {counted(len(keys), 'pod')} must first leave"
+        victims = [state.store.pods[uid] for uid in plan.victims]
+        keys = tuple(sorted(each.key for each in victims))
+        occupied = listed(sorted({each.node for each in victims} - {""}))
+        words += f", and waits for {counted(len(keys), 'pod')} to leave {occupied}".rstrip()
         change = Change("wait", f"wait for {listed(keys)} to leave", keys)
         found = waiting(Refusal.VICTIMS_LEAVING, words, change)
         found.placements = placements
@@ -160,7 +163,8 @@ def _holding(state: SchedulerState, assessment: Assessment, hold: Allocation) ->
     if refused := kube_scheduler_blocker(state, absent, everywhere=False):
         return refused
     if len(plan.members) > 1:
-        words += f"; {len(plan.waiting_pods)} of {len(plan.members)} pods have reached /bind"
+        ready = f"{len(plan.waiting_pods)} of its {len(plan.members)} pods"
+        words += f"; kube-scheduler has so far asked to bind {ready}"
     return Diagnosis(SchedulingStatus.STARTING, words, placements=placements)
 
 
@@ -174,9 +178,9 @@ def _fitting(state: SchedulerState, assessment: Assessment, fits: Fits) -> Diagn
     if volume := provisioning_words(state.index.storage, job.pods):
         words += volume
     elif assessment.pending.gate is GateState.OPEN:
-        words += "kube-scheduler has yet to bring it"
+        words += "kube-scheduler has yet to ask Berth about it"
     else:
-        words += "its gate is about to open"
+        words += "Berth is about to remove its scheduling gate"
     return Diagnosis(SchedulingStatus.STARTING, words, funnel=stages, placements=placements)
 
 

@@ -32,7 +32,7 @@ CONFINING = (
 
 _TOLERATES_ALL = PodShape((), constraints=NodeConstraints(tolerations=(Toleration("", "Exists"),)))
 _EXCLUDED = {
-    Refusal.NOT_SELECTED: "not selected by it",
+    Refusal.NOT_SELECTED: "ruled out by its node selector or affinity",
     Refusal.CORDONED: "cordoned",
     Refusal.TAINTED: "tainted",
 }

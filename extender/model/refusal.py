@@ -71,7 +71,11 @@ class Refusal(IntEnum):
     )
     RESERVED = 84, "node is reserved for a Queue or for maintenance", "is reserved"
     CORDONED = 2, "node is cordoned", "is cordoned"
-    TAINTED = 3, "node has a taint that the pod does not tolerate"
+    TAINTED = (
+        3,
+        "node has a taint that the pod does not tolerate",
+        "has a taint that it does not tolerate",
+    )
     DRIVER_UPGRADE = (
         83,
         "the GPU Operator is clearing the node to upgrade its driver",
@@ -96,8 +100,8 @@ class Refusal(IntEnum):
     )
     GPUS_BUSY = 6, "not enough free GPUs"
     NOT_ENOUGH_LENT = 49, "node lends too little CPU or memory to batch work"
-    NOT_ENOUGH_CPU = 7, "not enough free CPU"
-    NOT_ENOUGH_MEMORY = 8, "not enough free memory"
+    NOT_ENOUGH_CPU = 7, "not enough free CPU", "has too little free CPU"
+    NOT_ENOUGH_MEMORY = 8, "not enough free memory", "has too little free memory"
     NOT_ENOUGH_OTHER = 10, "not enough storage, huge pages or an extended resource"
     TOO_MANY_PODS = 9, "node has no room for another pod", "has as many pods as kubelet allows"
     NO_SHARE = 36, "no GPU has room for the share (an autoscaler cannot see this shortage)"
@@ -111,11 +115,11 @@ class Refusal(IntEnum):
         "the DRA devices that could serve the pod are in use",
         "has its matching DRA devices in use",
     )
-    HELD = 11, "free capacity is held for other pods"
+    HELD = 11, "free capacity is held for other pods", "is held for other pods"
     GPU_UNSAFE = (
         37,
         "kubelet might hand out a GPU that is unhealthy or has lost its holder",
-        "might hand out a GPU that is unhealthy or has lost its holder",
+        "might give it a GPU that is unhealthy, or that other pods share",
     )
     ONE_REPLICA = (
         38,
@@ -127,7 +131,7 @@ class Refusal(IntEnum):
         "batch work and a service might get replicas of the same GPU",
         "might put batch work and a service on the same GPU",
     )
-    PORT_TAKEN = 22, "a host port is taken"
+    PORT_TAKEN = 22, "a host port is taken", "has a pod on its host port"
     CLAIM_IN_USE = (
         58,
         "another pod has the pod's ReadWriteOncePod claim",
@@ -171,7 +175,11 @@ class Refusal(IntEnum):
     READINGS_AWAITED = 43, "waiting for a telemetry policy's first readings"
     NO_READING = 44, "node has no current reading, and the telemetry policy blocks such nodes"
     POLICY_VIOLATED = 45, "node violates the pod's telemetry policy"
-    GPU_SICK = 46, "a GPU of the node is too hot, or has a harmful XID or a failed row remap"
+    GPU_SICK = (
+        46,
+        "a GPU of the node is too hot, or has a harmful XID or a failed row remap",
+        "has an unhealthy GPU",
+    )
     NODE_HOT = 50, "node is too loaded for a latency-critical pod"
     OUTSIDE_DOMAIN = 24, "node is outside the required topology domain"
     ANTI_AFFINITY = (
@@ -199,7 +207,7 @@ class Refusal(IntEnum):
         "the queue may have no more GPUs of this model",
         "has a model of GPU that its queue may have no more of",
     )
-    PLANNED_ELSEWHERE = 19, "another node is held for this pod", "was withheld by kube-scheduler"
+    PLANNED_ELSEWHERE = 19, "another node is held for this pod", "was ruled out by kube-scheduler"
 
     # Refusals that no explanation blames on a node. Their order does not matter.
     UNKNOWN_NODE = 1, "unknown node: Berth has not seen it in the cluster"

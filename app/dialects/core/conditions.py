@@ -64,7 +64,7 @@ def read_scheduler_message(source: PodObject) -> SchedulerMessage:
     # A plugin that refuses the pod before it looks at any node gives no count.
     everywhere = not own[0][0].isdigit() and not _LACK_OF_ROOM.search(cause)
     advice, has_other_rule = (
-        next(found, "put that right"),
+        next(found, "remove the cause that kube-scheduler names"),
         not all(map(_BY_A_CLUSTER_RULE.search, own)),
     )
     return SchedulerMessage(

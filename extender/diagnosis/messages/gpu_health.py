@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from extender.diagnosis.funnel import CONFINING, Funnel
-from extender.diagnosis.messages.words import counted
 from extender.model.gpu_health import UnhealthyGpu
 from extender.model.pod import Pod
 from extender.model.refusal import Refusal
@@ -67,5 +66,5 @@ def _uses(state: SchedulerState, pod: Pod, unhealthy: Sequence[UnhealthyGpu]) ->
 def _first_few(notes: list[str]) -> list[str]:
     if len(notes) <= _SHOWN + 1:
         return notes
-    more = counted(len(notes) - _SHOWN, "more GPU")
-    return [*notes[:_SHOWN], f"likewise {more}; berth status lists them"]
+    more = f"and {len(notes) - _SHOWN} more such notes; berth status lists every unhealthy GPU"
+    return [*notes[:_SHOWN], more]

@@ -80,7 +80,7 @@ def holds_with_spread(state: SchedulerState, funnel: Funnel) -> str:
     spreads = {each.spread for each in relations_in(funnel.key).held_spreads}
     pods = (each.pod for each in state.index.holds.values())
     names = sorted({pod.key for pod in pods if pod.hard_spread in spreads})
-    return f"it would take the place in that spread which is held for {listed(names)}"
+    return f"it would break the spread of {listed(names)}, for which room is held"
 
 
 def missing_spread_labels(state: SchedulerState, funnel: Funnel) -> str:
@@ -97,7 +97,8 @@ def skew_by_domain(state: SchedulerState, funnel: Funnel) -> str:
         level_noun(constraint.level),
         selector_words(constraint.selector, funnel.pod.namespace),
     )
-    words = f"{pods} may differ by {constraint.max_skew} between {plural(noun, 2)}"
+    words = f"the number of {pods} may differ by at most {constraint.max_skew}"
+    words += f" between {plural(noun, 2)}"
     if len(domains) < constraint.min_domains:
         words = (
             f"with {counted(len(domains), noun)} and minDomains {constraint.min_domains},"
@@ -106,7 +107,7 @@ def skew_by_domain(state: SchedulerState, funnel: Funnel) -> str:
     shown = (
         domains if len(domains) <= _DOMAINS_SHOWN else [*domains[: _DOMAINS_SHOWN - 1], domains[-1]]
     )
-    counts = [f"{noun} {each.name} has {each.pods} and room for {each.room}" for each in shown]
+    counts = [f"{noun} {each.name} has {each.pods} and room for {each.room} more" for each in shown]
     if hidden := len(domains) - len(shown):
         counts.append(f"and {hidden} more")
     return f"{words} ({', '.join(counts)})"

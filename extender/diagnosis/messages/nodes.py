@@ -34,8 +34,8 @@ from extender.telemetry.status import describe_violations
 
 _NODES_READ = 200
 _OF_OTHER_NAMESPACES = (
-    ", apart from GPUs that other namespaces use. It may join those only if the driver limits both"
-    " it and their pods"
+    ", apart from GPUs that other namespaces use. It may share those only if the driver limits its"
+    " GPU memory and theirs"
 )
 _UNSIZED = "has an unknown size, which the agent or the label nvidia.com/gpu.memory would give"
 
@@ -104,7 +104,7 @@ def taint_words(taint: Taint) -> str:
 
 def _beside_gpus(refused: _RefusedNodes) -> str:
     gpus = gpus_of(refused.funnel.shape)
-    return f" beside {gpus}" if gpus else ""
+    return f" as well as {gpus}" if gpus else ""
 
 
 def _too_few_gpus(refused: _RefusedNodes) -> str:
@@ -141,7 +141,7 @@ def _too_small(refused: _RefusedNodes) -> str:
             return f"needs {amount_of(resource, need)}{beside}; {most}"
         if sizes.min() < need:
             short.append(amount_of(resource, need))
-    return f"needs {listed(short)}{beside}; none of the {len(refused.rows)} nodes has all of that"
+    return f"needs {listed(short)}{beside}; no node has all of that"
 
 
 def _gpus_busy(refused: _RefusedNodes) -> str:
@@ -155,7 +155,7 @@ def _gpus_busy(refused: _RefusedNodes) -> str:
         best += " that it may use"
     words = f"needs {gpus_of(funnel.shape, 'free')} on one node; {best} has {most}"
     if total > most:
-        words += f", of {total} that are free on {len(refused.rows)} nodes"
+        words += f" ({total} are free in all, on {np.count_nonzero(free)} nodes)"
     return words + elsewhere
 
 
@@ -233,15 +233,15 @@ def _not_selected(refused: _RefusedNodes) -> str:
     if constraints.required is not None and not on_no_node:
         wanted.append("its required node affinity")
     if refused.funnel.has(Refusal.TOO_FEW_GPUS, Refusal.TOO_SMALL):
-        large = " that are large enough"
-    return f"needs a node that matches {' and '.join(wanted)}; 0 of {len(refused.rows)}{large} do"
+        large = " that is large enough"
+    return f"needs a node that matches {' and '.join(wanted)}; no node{large} does"
 
 
 def _tainted(refused: _RefusedNodes) -> str:
     constraints = refused.funnel.shape.constraints
     found = Counter(taint for node in refused.sample for taint in hard_taints(constraints, node))
     taints = listed([taint_words(taint) for taint, _ in found.most_common()])
-    return refused.each(f"has a taint that it does not tolerate: {taints}", roomy=False)
+    return refused.each(f"{Refusal.TAINTED.explanation}: {taints}", roomy=False)
 
 
 def _held(refused: _RefusedNodes) -> str:
@@ -315,7 +315,7 @@ _SENTENCES: dict[Refusal, Callable[[_RefusedNodes], str]] = {
     Refusal.READINGS_AWAITED: _violating("awaits the first readings of the policy {policy}"),
     Refusal.NO_READING: _violating("has no current reading, so the policy {policy} blocks it"),
     Refusal.POLICY_VIOLATED: _violating("violates the policy {policy}"),
-    Refusal.GPU_SICK: _violating("has a sick GPU"),
+    Refusal.GPU_SICK: _violating(Refusal.GPU_SICK.explanation),
     Refusal.NODE_HOT: _node_hot,
     Refusal.OUTSIDE_DOMAIN: _outside_domain,
 }

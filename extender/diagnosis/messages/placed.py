@@ -80,7 +80,8 @@ def placement_reason(
     """
     record, gang = state.journal.placement_reasons.get(pod.uid), state.store.gang_of(pod)
     if record and record.victims:
-        return f"room was made there, by {counted(record.victims, 'pod')} leaving"
+        whom = "its gang" if pod.gang and not pod.gang.is_trivial else "it"
+        return f"{counted(record.victims, 'pod')} left to make room for {whom}"
     if pod.is_holder_pod:
         return "it keeps a shared GPU out of kubelet's pool"
     if not (record or state.queues.usage.is_ours(pod)):

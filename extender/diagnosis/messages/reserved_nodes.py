@@ -14,7 +14,7 @@ def closing_reservations(state: SchedulerState, funnel: Funnel) -> str:
     closing = [each for each in advance.closing(funnel.pod) if not lost.isdisjoint(each.nodes)]
     for each in (closing or advance.closing(funnel.pod))[:_SHOWN]:
         spec, number = each.spec, len(each.nodes)
-        nodes = each.nodes[0] if number == 1 else f"{number} nodes"
+        nodes = f"node {each.nodes[0]}" if number == 1 else f"{number} nodes"
         words = f"Reservation {spec.name} has {nodes} for {spec.purpose}"
         if advance.unix_time < spec.start:
             words += f" from {clock_words(spec.start)}"

@@ -17,11 +17,12 @@ from extender.diagnosis.messages.cluster_rules import (
 )
 from extender.diagnosis.messages.labels import in_domain
 from extender.diagnosis.messages.nodes import node_refusal_sentence
-from extender.diagnosis.messages.words import amount_of, counted, gpus_of, level_noun
+from extender.diagnosis.messages.words import amount_of, counted, gpus_of, level_noun, plural
 from extender.diagnosis.result import ExternalCause, FunnelStage
 from extender.kernels.fit import copies_that_fit
 from extender.model.refusal import Refusal
 from extender.model.resources import MEMORY, PODS
+from extender.model.text import listed
 from extender.placement.context import request_arrays
 from extender.placement.shortfall import Shortfall
 from extender.preemption.preemptor import Preemptor
@@ -81,9 +82,9 @@ def _limit_words(exceeded: LimitExceeded) -> str:
     queue = f"Queue {exceeded.queue_node.queue.name}"
     if exceeded.non_preemptible:
         words += " and is not preemptible, so it must stay within the quota"
-        words += f"; such pods of {queue} have {taken} of its quota of {limit}"
+        words += f"; such pods of {queue} use {taken} of its quota of {limit}"
         return f"{words}; {exceeded.advice}" if exceeded.advice else words
-    return f"{words}; {queue} has {taken} of its limit of {limit}"
+    return f"{words}; {queue} uses {taken} of its limit of {limit}"
 
 
 def _gang_shortage(
@@ -117,14 +118,21 @@ def _gang_shortage(
     elif label and places.sum() >= wanted:
         cause = Refusal.OUTSIDE_DOMAIN
     elif closest and closest not in _PLAIN_LACK and closest is not rule:
-        cause, lost = closest, len(funnel.lost_to(closest))
-        rest = f", and {counted(lost, 'more node')} but for this: {closest.text}"
+        cause, rest = closest, _refused_nodes_clause(state, funnel, closest)
     else:
         rest = funnel.excluded_room_clause()
     if rule:
         rest += f"; {PARTICULARS[rule](state, funnel)}"
     sentence = _room_words(job, shortfall._replace(level=label, room=room), funnel)
     return Shortage(cause, sentence + rest + confinement_clause(state, funnel, cause), stages)
+
+
+def _refused_nodes_clause(state: SchedulerState, funnel: Funnel, refusal: Refusal) -> str:
+    """Name the nodes that a refusal took. They may be in any domain, and may lack room as well."""
+    names = state.index.node_names.names_of(funnel.lost_to(refusal))
+    which = "which" if len(names) == 1 else "each of which"
+    nodes = f"{plural('node', len(names))} {listed(names)}"
+    return f"; it cannot use {nodes}, {which} {refusal.explanation}"
 
 
 def _room_words(job: Preemptor, shortfall: Shortfall, funnel: Funnel) -> str:

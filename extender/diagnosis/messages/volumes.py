@@ -52,7 +52,7 @@ def volume_locations(state: SchedulerState, funnel: Funnel) -> str:
         return f"{words}, and no node {'is in reach of all' if len(by_place) > 1 else 'is there'}"
     there = set(funnel.verdicts[within].tolist())
     if there <= {Refusal.TOO_FEW_GPUS, Refusal.TOO_SMALL}:
-        return f"{words}, where no node is large enough"
+        return f"{words}, and no node in reach is large enough"
     if there <= {Refusal.TOO_FEW_GPUS, Refusal.TOO_SMALL, Refusal.NOT_SELECTED}:
         return f"{words}, which its node selector or affinity rules out"
     return words
@@ -64,7 +64,7 @@ def missing_volumes(state: SchedulerState, funnel: Funnel) -> str:
     words = f"{_needs(claims)} of class {storage_class.name}, which"
     if not storage_class.driver:
         free = len(state.index.storage.free_volumes.get(storage_class.name, ()))
-        return f"{words} has no provisioner, and {counted(free, 'free volume')} of any size"
+        return f"{words} has no provisioner and too few free volumes that fit ({free} free in all)"
     if storage_class.topology.clauses:
         return f"{words} makes volumes only {topology_words(storage_class.topology)}"
     return f"{words} has too few free volumes, and too little capacity for more"
@@ -78,7 +78,7 @@ def missing_capacity(state: SchedulerState, funnel: Funnel) -> str:
     most = max((size for row in rows.tolist() for size in reachable(row)), default=0)
     return (
         f"{_needs(claims)} of class {storage_class.name},"
-        f" which has at most {figure(MEMORY, most)} for {counted(len(rows), 'node')}"
+        f" which can make a volume of at most {figure(MEMORY, most)} there"
     )
 
 
@@ -105,7 +105,7 @@ def attach_limits(state: SchedulerState, funnel: Funnel) -> str:
             at = int(np.where(limits < NO_LIMIT, limits - attached, -NO_LIMIT).argmax())
             node = index.node_names.names[rows[at]]
             words = f"a pod needs {counted(wanted, 'volume')} of {driver}"
-            words += f", and node {node} has {attached[at]} of its limit of {limits[at]}"
+            words += f", and node {node} uses {attached[at]} of its limit of {limits[at]}"
             found.append(((limits[at] - attached[at]) / wanted, words))
     return min(found)[1]
 

@@ -90,7 +90,7 @@ def test_cards_have_their_queues_colours_their_shares_and_their_links(page):
 
 def test_names_and_labels_stay_text_and_a_waiting_job_has_its_answer(page):
     expect(page.locator("#waiting-rows")).to_contain_text(
-        f"needs 16 GPUs; Queue {MARKUP} has 0.5 of its limit of 2"
+        f"needs 16 GPUs; Queue {MARKUP} uses 0.5 of its limit of 2"
     )
     page.locator(".node").first.click()
     expect(page.locator("#details")).to_contain_text(f"{MARKUP}={MARKUP}")

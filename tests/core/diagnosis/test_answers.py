@@ -103,9 +103,7 @@ def test_the_predicted_victims_are_evicted_and_their_answer_names_the_preemptor(
         "evicted from a (Reclaimed): Queue borrower has borrowed what is owed to"
         " pod default/owed of Queue lender"
     )
-    assert (
-        "room was made there, by 1 pod leaving" in cluster.diagnose(cluster.pods["owed"]).sentence
-    )
+    assert "1 pod left to make room for it" in cluster.diagnose(cluster.pods["owed"]).sentence
 
 
 @pytest.mark.parametrize(
@@ -125,6 +123,15 @@ def test_what_keeps_berth_from_making_room_is_noted(more, config, note):
     [change] = found.suggestions[0].changes
     assert (change.action, change.targets) == ("end_pods", ("default/loan",))
     assert cluster.diagnose(cluster.pods["loan"]).status is SchedulingStatus.PLACED
+
+
+def test_victims_on_several_nodes_are_said_to_have_left_for_the_gang():
+    full = [running("x", "a", 8), running("y", "b", 8)]
+    cluster = ManifestCluster(node("a"), node("b"), *full, *job(8, 2, priority=10)).run(6)
+
+    assert cluster.diagnose(cluster.pod()).sentence.endswith(
+        "2 pods left to make room for its gang"
+    )
 
 
 def test_a_refused_eviction_leaves_no_record():
@@ -247,7 +254,7 @@ def test_each_waiting_pod_gets_one_event_which_follows_its_cause_and_is_kept_ali
     assert board.after(100) == {}
     assert len(board.after(1800)) == 2
     cluster.add(a_node("b", unschedulable=True))
-    assert "is cordoned" in board.after(60)["g-1", "Waiting"]
+    assert "node b, which is cordoned" in board.after(60)["g-1", "Waiting"]
     cluster.add(a_node("b"))
     cluster.run(1)
     assert set(board.after(1)) == {("g-0", "Placed"), ("g-1", "Placed")}

@@ -92,7 +92,7 @@ def test_a_selector_is_judged_on_every_node():
         *many, node("z", labels={"q": "1"}), *job(nodeSelector={"p": "1", "q": "1"})
     )
 
-    assert "the labels p=1 and q=1; 0 of 251 do" in cluster.diagnose(cluster.pod()).sentence
+    assert "the labels p=1 and q=1; no node does" in cluster.diagnose(cluster.pod()).sentence
 
 
 NEVER_STUCK = {

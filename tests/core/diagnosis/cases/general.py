@@ -132,7 +132,7 @@ CASES = {
     "busy GPUs, on nodes that lack CPU too": Case(
         [node("a"), node("b"), running("x", "a", 6, cpu="64"), running("y", "b", 7), *job(4)],
         Refusal.GPUS_BUSY,
-        "needs 4 free GPUs on one node; the best node has 2, of 3 that are free on 2 nodes",
+        "needs 4 free GPUs on one node; the best node has 2 (3 are free in all, on 2 nodes)",
         "end_pods add_nodes",
     ),
     "GPUs that another scheduler's pods have": Case(
@@ -150,7 +150,8 @@ CASES = {
     "reserved for maintenance": Case(
         [node("a"), reservation_manifest("repair", START - 1, START + 3600), *job()],
         Refusal.RESERVED,
-        "(a) is reserved: Reservation repair has a for maintenance until 1970-01-12 14:46:40 UTC",
+        "(a) is reserved:"
+        " Reservation repair has node a for maintenance until 1970-01-12 14:46:40 UTC",
         "",
     ),
     "the one selected node is cordoned": Case(
@@ -179,7 +180,7 @@ CASES = {
     "a selector": Case(
         [node("a", labels={"disk": "ssd"}), *job(nodeSelector={"disk": "ssd", "model": "h200"})],
         Refusal.NOT_SELECTED,
-        "needs a node that matches the label model=h200; 0 of 1 do",
+        "needs a node that matches the label model=h200; no node does",
         "drop_selector add_nodes",
     ),
     "node affinity": Case(
@@ -191,7 +192,7 @@ CASES = {
     "a little too much CPU": Case(
         [node("a"), running("x", "a", cpu="4"), *job(2, cpu="64")],
         Refusal.NOT_ENOUGH_CPU,
-        "needs 64 CPUs beside 2 GPUs; the 1 node that would otherwise do (a) has 60 free",
+        "needs 64 CPUs as well as 2 GPUs; the 1 node that would otherwise do (a) has 60 free",
         "request_less end_pods add_nodes",
     ),
     "far too much memory": Case(
@@ -203,7 +204,7 @@ CASES = {
             *job(memory="256Gi"),
         ],
         Refusal.NOT_ENOUGH_MEMORY,
-        "needs 256Gi of memory beside 1 GPU;"
+        "needs 256Gi of memory as well as 1 GPU;"
         " the best of the 2 nodes that would otherwise do has 100Gi free",
         "end_pods add_nodes",
     ),
@@ -220,19 +221,19 @@ CASES = {
             *job(limits={"rdma/hca": "2"}),
         ],
         Refusal.NOT_ENOUGH_OTHER,
-        "needs 2 rdma/hca beside 1 GPU; the 1 node that would otherwise do (a) has 1 free",
+        "needs 2 rdma/hca as well as 1 GPU; the 1 node that would otherwise do (a) has 1 free",
         "end_pods request_less add_nodes",
     ),
     "a resource that no node has": Case(
         [node("a"), *job(limits={"rdma/hca": "2"})],
         Refusal.TOO_SMALL,
-        "needs 2 rdma/hca beside 1 GPU; no node offers any",
+        "needs 2 rdma/hca as well as 1 GPU; no node offers any",
         "request_less add_nodes",
     ),
     "more CPUs than any node has, on a full cluster": Case(
         [node("a"), running("x", "a", 8), *job(cpu="640")],
         Refusal.TOO_SMALL,
-        "needs 640 CPUs beside 1 GPU; the largest node has 64",
+        "needs 640 CPUs as well as 1 GPU; the largest node has 64",
         "request_less+end_pods add_nodes",
     ),
     "the one node that is large enough is busy": Case(
@@ -250,7 +251,7 @@ CASES = {
     "the free nodes are not selected": Case(
         [*racks(a=1, b=2), *job(8, 2, nodeSelector={RACK: "a"})],
         Refusal.GANG_DOES_NOT_FIT,
-        "the cluster has 1; 2 nodes with room are not selected by it",
+        "the cluster has 1; 2 nodes with room are ruled out by its node selector or affinity",
         "drop_selector fewer_pods request_less",
     ),
     "held": Case(
@@ -377,8 +378,25 @@ CASES = {
     "one of several cordoned nodes would do": Case(
         [node("a"), *(node(name, unschedulable=True) for name in "bcd"), *job(8, 2)],
         Refusal.CORDONED,
-        "the cluster has 1, and 3 more nodes but for this: node is cordoned",
+        "the cluster has 1; it cannot use nodes b, c and d, each of which is cordoned",
         "fewer_pods request_less uncordon",
+    ),
+    "a cordoned node outside the best rack": Case(
+        [
+            *racks(a=2),
+            node("b0", labels={RACK: "b"}, unschedulable=True),
+            *job(8, 5, annotations=within(RACK)),
+        ],
+        Refusal.CORDONED,
+        "in one rack; the best rack has 2; it cannot use node b0, which is cordoned",
+        "add_nodes",
+        new_nodes=("in one rack", racks(a=5)),
+    ),
+    "free GPUs on only some of the nodes": Case(
+        [*map(node, "abc"), *map(running, "xyz", "abc", (7, 7, 8)), *job(4)],
+        Refusal.GPUS_BUSY,
+        "the best node has 1 (2 are free in all, on 2 nodes)",
+        "end_pods add_nodes",
     ),
     "a member that the gang starts without": Case(
         [node("a"), *job(1, 2)],
@@ -390,7 +408,18 @@ CASES = {
     "victims that are leaving": Case(
         [node("a"), running("x", "a", 8), *job(8, priority=10)],
         Refusal.VICTIMS_LEAVING,
-        "has its room on a, which 1 pod must first leave",
+        "has room held for it on a, and waits for 1 pod to leave a",
+        "wait",
+        start_preempting,
+    ),
+    "a gang's victims, on several nodes": Case(
+        [
+            *map(node, "abc"),
+            *(running("x", "b", 8), running("y", "c", 4), running("z", "c", 4)),
+            *job(8, 3, priority=10),
+        ],
+        Refusal.VICTIMS_LEAVING,
+        "has room held for it on a, b and c, and waits for 3 pods to leave b and c",
         "wait",
         start_preempting,
     ),
@@ -404,7 +433,7 @@ CASES = {
     "a node that kube-scheduler withholds": Case(
         [node("a"), node("full"), running("x", "full", 8), *job()],
         Refusal.PLANNED_ELSEWHERE,
-        "(a) was withheld by kube-scheduler",
+        "(a) was ruled out by kube-scheduler",
         "end_pods add_nodes",
         withhold,
     ),
@@ -471,20 +500,20 @@ CASES = {
             *job(3, labels={QUEUE: "q"}),
         ],
         Refusal.OVER_LIMIT,
-        "needs 3 GPUs; Queue q has 3 of its limit of 4",
+        "needs 3 GPUs; Queue q uses 3 of its limit of 4",
         "end_pods raise_limit+raise_limit",
     ),
     "a limit on a full cluster": Case(
         [node("a"), queue("q", limit=2), running("x", "a", 8), *job(4, labels={QUEUE: "q"})],
         Refusal.OVER_LIMIT,
-        "needs 4 GPUs; Queue q has 0 of its limit of 2",
+        "needs 4 GPUs; Queue q uses 0 of its limit of 2",
         "end_pods+raise_limit add_nodes+raise_limit",
     ),
     "the quota": Case(
         [node("a"), queue("q", 2), *job(4, labels={QUEUE: "q"}, priority=100)],
         Refusal.OVER_QUOTA,
         "needs 4 GPUs and is not preemptible, so it must stay within the quota;"
-        " such pods of Queue q have 0 of its quota of 2",
+        " such pods of Queue q use 0 of its quota of 2",
         "make_preemptible raise_quota",
     ),
     "the quota, for an annotation": Case(
@@ -512,7 +541,7 @@ CASES = {
             *job(2, labels={QUEUE: "q"}),
         ],
         Refusal.MODEL_USED_UP,
-        f"needs 2 {H100} GPUs; Queue q has 0 of its limit of 1",
+        f"needs 2 {H100} GPUs; Queue q uses 0 of its limit of 1",
         "raise_limit",
     ),
     "no agent": Case(
@@ -597,7 +626,7 @@ CASES = {
     "a hot GPU": Case(
         [node("a"), node("b"), *job()],
         Refusal.GPU_SICK,
-        "has a sick GPU: on a, berth_gpu_temperature is 95",
+        "has an unhealthy GPU: on a, berth_gpu_temperature is 95",
         "cure_gpus add_nodes",
         lambda scene: scene.readings.update(
             berth_gpu_temperature={"a": 95, "b": 90}, berth_gpu_xid={}, berth_gpu_remap_failed={}

@@ -144,15 +144,15 @@ CASES = {
             *job(**spread()),
         ],
         Refusal.TOPOLOGY_SPREAD,
-        "pods with app=job may differ by 1 between zones"
-        " (zone b has 0 and room for 0, zone a has 1 and room for 7)",
+        "the number of pods with app=job may differ by at most 1 between zones"
+        " (zone b has 0 and room for 0 more, zone a has 1 and room for 7 more)",
         "drop_spread end_pods add_nodes",
         new_nodes=(", in zone b", [NEW_IN_B]),
     ),
     "a hold's spread counts it": Case(
         zones(a=1, b=1),
         Refusal.HELD_SPREAD,
-        "it would take the place in that spread which is held for default/other",
+        "it would break the spread of default/other, for which room is held",
         "wait",
         hold_with_a_spread,
     ),
@@ -166,8 +166,9 @@ CASES = {
     "a gang that cannot spread": Case(
         [*zones(a=1, b=1), running("x", "b0", 7), *job(1, 4, **spread())],
         Refusal.TOPOLOGY_SPREAD,
-        "the cluster has room for 3; pods with app=job may differ by 1 between zones"
-        " (zone b has 0 and room for 1, zone a has 0 and room for 8)",
+        "the cluster has room for 3;"
+        " the number of pods with app=job may differ by at most 1 between zones"
+        " (zone b has 0 and room for 1 more, zone a has 0 and room for 8 more)",
         "drop_spread end_pods fewer_pods",
     ),
 }

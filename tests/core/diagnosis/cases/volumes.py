@@ -128,7 +128,7 @@ CASES = {
     "the volume's node is too small": Case(
         [*zones(4, a=1), *zones(b=1), *ON_A0, *job(8, **DATA)],
         Refusal.VOLUME_UNREACHABLE,
-        "the volume of claim data is on node a0, where no node is large enough",
+        "the volume of claim data is on node a0, and no node in reach is large enough",
         "request_less",
     ),
     "the volume's zone is not selected": Case(
@@ -188,7 +188,8 @@ CASES = {
             *job(**DATA),
         ],
         Refusal.NO_VOLUME,
-        "claim data needs 5Gi of class local, which has no provisioner, and 1 free volume of any",
+        "claim data needs 5Gi of class local, which has no provisioner and too few free"
+        " volumes that fit (1 free in all)",
         "create_volume add_nodes",
         new_nodes=(
             "with free volumes of class local",
@@ -229,7 +230,7 @@ CASES = {
             *job(**DATA),
         ],
         Refusal.NO_STORAGE,
-        "claim data needs 10Gi of class fast, which has at most 5Gi for 2 nodes",
+        "claim data needs 10Gi of class fast, which can make a volume of at most 5Gi there",
         "create_volume add_nodes",
         new_nodes=(
             "with 10Gi of capacity in class fast",
@@ -271,7 +272,7 @@ CASES = {
             *job(**DATA),
         ],
         Refusal.ATTACH_LIMIT,
-        f"a pod needs 1 volume of {DRIVER}, and node a has 1 of its limit of 1",
+        f"a pod needs 1 volume of {DRIVER}, and node a uses 1 of its limit of 1",
         "end_pods add_nodes",
         new_nodes=("of memory", [NEW_IN_A]),
     ),
