@@ -1,9 +1,16 @@
 """Whose a running pod is, as seen by the owner of a job that waits."""
 
+from collections import Counter
 from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from extender.index.allocations import Allocation
+from extender.index.cluster import Index
 from extender.model.pod import Pod
+from extender.model.resources import MILLI
 from extender.preemption.policy import VictimPolicy
 from extender.queues.fair_share import Entitlement
 
@@ -20,6 +27,28 @@ class Ownership(IntEnum):
 
 def has_same_owner(one: Pod, other: Pod) -> bool:
     return one.namespace == other.namespace
+
+
+class OwnPods(NamedTuple):
+    """By node row: whether a job's owner has pods there, and the most GPU their end would free."""
+
+    present: NDArray[np.bool_]
+    milli: NDArray[np.int64]
+
+
+def own_pods_of(index: Index, waiting: Pod) -> OwnPods:
+    """Visit every pod, so call this once for a job."""
+    rows = len(index.table.capacity)
+    found = OwnPods(np.zeros(rows, np.bool_), np.zeros(rows, np.int64))
+    own = (each for each in index.allocations.values() if has_same_owner(waiting, each.pod))
+    for (node, shape), number in Counter((each.node, each.pod.shape) for each in own).items():
+        if node in index.nodes:
+            node_info = index.node_infos[node]
+            # The end of a sharer may free its GPUs whole.
+            milli = max(shape.milli_on(node_info.kind), shape.gpu_count * MILLI)
+            found.present[node_info.row] = True
+            found.milli[node_info.row] += number * milli
+    return found
 
 
 def ownership_of(allocation: Allocation, policy: VictimPolicy) -> Ownership:

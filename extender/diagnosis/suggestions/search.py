@@ -22,6 +22,7 @@ The search stops when it has written to the index as often as its `Depth` allows
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -30,7 +31,7 @@ from extender.diagnosis.messages.words import counted
 from extender.diagnosis.result import Actor, Change, Depth, Suggestion
 from extender.diagnosis.suggestions.claims import claim_fixes, lost_volumes, new_volumes
 from extender.diagnosis.suggestions.new_nodes import new_nodes
-from extender.diagnosis.suggestions.owners import Ownership
+from extender.diagnosis.suggestions.owners import Ownership, OwnPods, own_pods_of
 from extender.diagnosis.suggestions.queues import (
     QueueFix,
     as_preemptible,
@@ -313,7 +314,7 @@ class _SuggestionSearch:
         self, planner: Planner, job: Preemptor, trial: Trial, up_to: Ownership
     ) -> list[Change]:
         context = preemption_context(self._state, self._now)
-        return end_pods(planner, context, job, trial, self._effort_left, up_to)
+        return end_pods(planner, context, job, trial, self._effort_left, up_to, self._own_pods)
 
     def _shortfall(self) -> Shortfall | None:
         job = self._edited([])
@@ -337,6 +338,10 @@ class _SuggestionSearch:
             for each in chosen:
                 stack.enter_context(each.assumed(self._index))
             yield
+
+    @cached_property
+    def _own_pods(self) -> OwnPods:
+        return own_pods_of(self._index, self._job.pods[0])
 
     @property
     def _effort_left(self) -> int:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from extender.diagnosis.attempts import DRY_RUN_PREFIX
 from extender.diagnosis.messages.words import counted
 from extender.diagnosis.result import Actor, Change
-from extender.diagnosis.suggestions.owners import Ownership, has_same_owner, ownership_of
+from extender.diagnosis.suggestions.owners import Ownership, OwnPods, has_same_owner, ownership_of
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.cluster import Trial
 from extender.kernels.preemption_cost import PLACES, WORK
@@ -26,7 +26,7 @@ from extender.preemption.cost import VictimGroup
 from extender.preemption.places import RoomRequest
 from extender.preemption.policy import PreemptionContext, VictimPolicy
 from extender.preemption.preemptor import Preemptor
-from extender.preemption.running_pods import PRESENT, QUEUE, ROW
+from extender.preemption.running_pods import LEAVING, PRESENT, QUEUE, ROW
 from extender.preemption.scenario import (
     Disruption,
     DisruptionCost,
@@ -84,10 +84,10 @@ class _AnyPodPolicy(VictimPolicy):
 
 class _AnyPodSearch(VictimSearch):
     def __init__(
-        self, planner: Planner, policy: _AnyPodPolicy, scenario: Scenario, effort: int
+        self, planner: Planner, policy: _AnyPodPolicy, scenario: Scenario, effort: int, own: OwnPods
     ) -> None:
         super().__init__(planner, policy, _all_running_pods, scenario, max_effort=effort)
-        self._has_own, self._milli_in_reach = _within_reach(policy)
+        self._has_own, self._milli_in_reach = _within_reach(policy, own)
         self._up_to = policy.up_to
 
     def _candidate_nodes(self, target: RoomRequest) -> CandidateNodes:
@@ -125,13 +125,15 @@ def end_pods(
     trial: Trial,
     effort: int,
     up_to: Ownership,
+    own: OwnPods,
 ) -> list[Change]:
     """Return the changes that end such pods: one for the owner's, and one for those of others.
 
     On success the trial is left without those pods, and with the job's holds. Else there are none.
     """
     policy, scenario = _AnyPodPolicy(context, job.pods, up_to), context.new_scenario(trial)
-    if not (_AnyPodSearch(planner, policy, scenario, effort).run(job) and scenario.disruptions):
+    search = _AnyPodSearch(planner, policy, scenario, effort, own)
+    if not (search.run(job) and scenario.disruptions):
         return []
     if any(key.has_cluster_rules for key in job.keys) and not _fits_afresh(planner, job, trial):
         return []
@@ -165,31 +167,29 @@ def _ending(disruptions: Sequence[Disruption], actor: Actor) -> Change:
     return Change("end_pods", words, keys, by=actor)
 
 
-def _within_reach(policy: _AnyPodPolicy) -> tuple[NDArray[np.bool_], NDArray[np.int64]]:
+def _within_reach(
+    policy: _AnyPodPolicy, own: OwnPods
+) -> tuple[NDArray[np.bool_], NDArray[np.int64]]:
     """Return by row whether a node has own or leaving pods, and at most how much GPU it could free.
 
     With these, a search spends no effort on the nodes whose pods its policy protects.
     """
     queues, running_pods = policy.context.fair_share.queues, policy.context.running_pods
-    index, waiting = queues.index, policy.pods[0]
-    whole = index.table.capacity[:, GPUS]
-    has_own, own_milli = np.zeros(len(whole), np.bool_), np.zeros_like(whole)
-    if policy.up_to is Ownership.GUARANTEED:
-        return has_own, whole
-    for each in index.allocations.values():
-        is_own = has_same_owner(waiting, each.pod) or each.leaving
-        if is_own and (node_info := index.node_infos.get(each.node)) and each.node in index.nodes:
-            has_own[node_info.row] = True
-            # The end of a sharer may free its GPUs whole.
-            shape = each.pod.shape
-            own_milli[node_info.row] += max(shape.milli_on(node_info.kind), shape.gpu_count * MILLI)
+    table, facts = queues.index.table, running_pods.facts
+    whole, leaving = table.capacity[:, GPUS], np.zeros_like(own.present)
+    leaving[facts[running_pods.has_trait(LEAVING), ROW]] = True
     if policy.up_to is Ownership.OWN:
-        return has_own, index.table.free[:, GPUS] + own_milli
-    facts, figures = running_pods.facts[running_pods.with_gpus()], queues.usage.matrix[:, GPUS]
-    within_quota = (figures[QUOTA] > 0) & (figures[RETAINED] <= figures[QUOTA])
-    guaranteed = facts[within_quota[facts[:, QUEUE]]]
-    kept = np.bincount(guaranteed[:, ROW], guaranteed[:, GPUS], len(whole)).astype(np.int64)
-    return has_own, whole - kept + own_milli
+        milli = table.free[:, GPUS] + own.milli
+    elif policy.up_to is Ownership.OTHERS:
+        figures = queues.usage.matrix[:, GPUS]
+        within_quota = (figures[QUOTA] > 0) & (figures[RETAINED] <= figures[QUOTA])
+        slots = np.flatnonzero(running_pods.with_gpus())
+        slots = slots[within_quota[facts[slots, QUEUE]]]
+        kept = np.bincount(facts[slots, ROW], facts[slots, GPUS], len(whole)).astype(np.int64)
+        milli = whole - kept + own.milli
+    else:
+        milli = whole
+    return own.present | leaving, np.where(leaving, whole, milli)
 
 
 def _fits_afresh(planner: Planner, job: Preemptor, trial: Trial) -> bool:
