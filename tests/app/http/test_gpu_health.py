@@ -29,9 +29,12 @@ NODES = [
 
 @pytest.fixture(scope="module")
 def sick(tmp_path_factory):
+    return with_readings(tmp_path_factory.mktemp("health"), *NODES, running("train", "a", 2))
+
+
+def with_readings(folder, *items):
     """A Berth that serves the snapshot of one that had the readings."""
-    path = tmp_path_factory.mktemp("health") / "cluster.json"
-    berth = InProcessBerth(path, *NODES, running("train", "a", 2), **HEALTH)
+    berth = InProcessBerth(folder / "cluster.json", *items, **HEALTH)
     scheduler, now = berth.runtime.scheduler, berth.runtime.now()
     gpus = [GpuId(), GpuId(), GpuId(3, "GPU-3")]
     for metric in scheduler.telemetry.wanted_metrics():
@@ -72,6 +75,19 @@ def test_the_metrics_count_them(sick):
 
 def test_a_running_pod_is_told(sick):
     assert sick.explain("train")["notes"] == [f"{SICK}; pod default/train has it"]
+
+
+def test_a_card_that_dies_under_a_gang_is_named_by_each_command(tmp_path):
+    members = [running(name, on, 2, gang=("g", 2)) for name, on in (("peer", "b"), ("train", "a"))]
+    berth = with_readings(tmp_path, NODES[0], node_manifest("b"), *members)
+
+    for name in ("g", "peer"):
+        text = run_command("explain", name, "-n", "default", "--snapshot", berth.path)
+        assert f"{SICK}; pod default/train has it" in text
+    assert SICK in run_command("status", "--snapshot", berth.path)
+    status = berth.get("/status")
+    assert doctor(AsyncMock(return_value=status), **HEALTH)[:2] == ("warning", SICK)
+    assert [status["gpus"][key] for key in ("allocated", "free", "unavailable")] == [4, 6, 6]
 
 
 def doctor(ask_status, nodes=NODES, **settings):
