@@ -1,8 +1,13 @@
-"""Logs as one JSON object a line, on standard error. Fields are passed as `extra`."""
+"""Logs on standard error: a server's as one JSON object a line, and a command's as plain text.
+
+Fields are passed as `extra`.
+"""
 
 import json
 import logging
 from datetime import UTC, datetime
+
+from app.terminal import error_text
 
 _BUILT_IN = {*logging.makeLogRecord({}).__dict__, "message", "color_message"}
 
@@ -18,6 +23,19 @@ class _JsonFormatter(logging.Formatter):
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)
         return json.dumps(line, default=str)
+
+
+class _TextFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return error_text(super().format(record))
+
+
+def text_handler() -> logging.Handler:
+    """Return a handler for a command's warnings, which may quote the names in a user's file."""
+    handler = logging.StreamHandler()
+    handler.setLevel(logging.WARNING)
+    handler.setFormatter(_TextFormatter())
+    return handler
 
 
 def configure_logs(level: str) -> None:

@@ -13,6 +13,11 @@ def printable(text: object) -> str:
     return _CONTROL.sub(" ", str(text))
 
 
+def error_text(message: object) -> str:
+    """Return an error or a warning. Further lines are indented, so that none passes for another."""
+    return "berth: " + "\n  ".join(map(printable, str(message).split("\n")))
+
+
 def print_lines(*lines: str) -> None:
     print(*map(printable, lines), sep="\n", flush=True)
 

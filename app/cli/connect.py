@@ -10,6 +10,7 @@ import httpx
 
 from app.cli.client import BerthClient, DirectClient, Target
 from app.errors import UserError
+from app.logs import text_handler
 from app.settings import Settings, load_settings
 
 if TYPE_CHECKING:
@@ -62,10 +63,10 @@ def _over_a_file(path: Path, config: Path | None) -> tuple[str, httpx.AsyncBaseT
     from app.runtime.runtime import Runtime
     from app.snapshot.backend import SnapshotBackend
 
-    handler = logging.StreamHandler()
+    handler = text_handler()
     # The errors of single objects are told to whoever asks about those.
     handler.addFilter(lambda record: not hasattr(record, "reason"))
-    logging.basicConfig(format="berth: %(message)s", handlers=[handler])
+    logging.basicConfig(handlers=[handler])
     runtime = Runtime(settings)
     runtime.backend = SnapshotBackend(runtime, snapshot)
     logging.disable(logging.WARNING)

@@ -1,5 +1,6 @@
 """The entry point: it registers every command, and prints a `UserError` as one message."""
 
+import logging
 import sys
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -20,7 +21,8 @@ from app.cli import (
     status,
 )
 from app.errors import UserError
-from app.terminal import printable
+from app.logs import text_handler
+from app.terminal import error_text
 
 
 def _add_lab_commands(berth: typer.Typer) -> None:
@@ -82,9 +84,9 @@ def _options(
 def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    logging.lastResort = text_handler()
     try:
         berth(prog_name="berth")
     except UserError as error:
-        # Further lines are indented, so that none can pass for a message of its own.
-        print("berth:", "\n  ".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        print(error_text(error), file=sys.stderr)
         sys.exit(1)

@@ -22,6 +22,7 @@ from app.lab.bench.race.timing import BoundPods
 from app.lab.bench.race.trials import Fleet, LargeCluster
 from app.lab.bench.reclaims import CASES
 from app.simulate.builders import pod_manifest
+from app.terminal import console
 
 NODE = {"node": 8}
 
@@ -149,3 +150,11 @@ def test_a_kubeconfig_that_the_lab_did_not_write_is_refused(tmp_path, config):
 
     with pytest.raises(UserError, match="runs against no other cluster"), connected(path):
         pass
+
+
+def test_a_name_in_the_results_cannot_drive_the_terminal(capsys):
+    result = RaceResult(case="a\x1b[2J", scheduler="b\x1b[2J", api="", pods=1, failure="c\x1b[2J")
+
+    print_results(console(), [result])
+
+    assert "\x1b" not in capsys.readouterr().out

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import socket
 from unittest.mock import AsyncMock
 
@@ -7,6 +8,7 @@ import pytest
 from app.cli import doctor, main
 from app.doctor.leftovers import Removal
 from app.lab.demo.workloads import SNAPSHOT
+from app.simulate.builders import node_manifest, pod_manifest
 from tests.support.commands import berth, scheduler_config
 
 
@@ -91,6 +93,18 @@ def test_a_name_in_an_error_cannot_drive_the_terminal(monkeypatch, capsys):
         main.main()
 
     assert capsys.readouterr().err.startswith("berth: cannot read a [2J  \n  berth: b: ")
+
+
+@pytest.mark.parametrize("command", [["status"], ["simulate", "day", "--hours=1"]])
+def test_a_name_in_a_warning_cannot_drive_the_terminal(tmp_path, command):
+    unread = {"apiVersion": "v1", "kind": "A\x1b[2J", "metadata": {"name": "a"}}
+    items = [node_manifest("a"), pod_manifest("p", nodeName="a"), unread]
+    (path := tmp_path / "cluster.json").write_text(json.dumps(items))
+
+    result = berth(*command, "--snapshot", path)
+
+    assert "berth: skipped kinds that Berth does not read: A [2" in result.stderr
+    assert "\x1b" not in result.stdout + result.stderr
 
 
 def test_a_name_that_release_prints_cannot_drive_the_terminal(capsys):

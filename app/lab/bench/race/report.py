@@ -15,6 +15,7 @@ from app.lab.bench.race.memory import PeakMemory
 from app.lab.bench.race.results import RaceResult, append_result, print_results, read_results
 from app.lab.bench.race.runner import RacedScheduler, Runner
 from app.lab.bench.race.trials import Fleet, LargeCluster
+from app.terminal import printable
 
 _ON_THE_FLEET = (RaceCase.BACKLOG, RaceCase.GANG, RaceCase.RECLAIM)
 
@@ -39,7 +40,7 @@ def race(console: Console, options: RaceOptions, results_file: Path | None) -> N
     _check(options)
     results = read_results(results_file) if results_file else []
     for result in _results(options):
-        console.print(f"{result.case}: {result.summary()}", soft_wrap=True)
+        console.print(printable(f"{result.case}: {result.summary()}"), soft_wrap=True)
         results.append(result)
         if results_file:
             append_result(results_file, result)

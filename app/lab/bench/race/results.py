@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from app.errors import UserError
+from app.terminal import printable
 
 
 class RaceResult(msgspec.Struct, rename="camel"):
@@ -54,9 +55,9 @@ def append_result(path: Path, result: RaceResult) -> None:
 
 def print_results(console: Console, results: Sequence[RaceResult]) -> None:
     """Of several results for one case and scheduler, show the last."""
-    cells = {(each.case, each.scheduler): each.summary() for each in results}
-    schedulers = list(dict.fromkeys(each.scheduler for each in results))
+    cells = {(printable(r.case), printable(r.scheduler)): printable(r.summary()) for r in results}
+    schedulers = list(dict.fromkeys(scheduler for _, scheduler in cells))
     table = Table("Case", *schedulers, box=box.SIMPLE_HEAD)
-    for case in dict.fromkeys(each.case for each in results):
+    for case in dict.fromkeys(case for case, _ in cells):
         table.add_row(case, *(cells.get((case, scheduler), "") for scheduler in schedulers))
     console.print(table)
