@@ -82,9 +82,9 @@ def pack(
     if as_json:
         print(json.dumps(summary, indent=2))
     else:
-        out.print(report.table(summary))
+        report.show(out, summary)
         if nodes is None:
-            out.print("A made-up sample. Try --policy all, or your own --nodes and --pods.")
+            out.print("\nA made-up sample. Try --policy all, or your own --nodes and --pods.")
     if placements:
         write_text(placements, report.placements(runs[names[0]][seed]))
 
@@ -130,7 +130,7 @@ def day(
     if as_json:
         print(json.dumps(summary, indent=2))
     else:
-        tables.show(console(), report.title(summary), summary, report.sections(summary))
+        tables.show(console(), report.report_of(summary))
     if html:
         write_text(html, report.html_page(summary))
 
@@ -201,7 +201,7 @@ def trace(
     if as_json:
         print(json.dumps(summary, indent=2))
     else:
-        tables.show(console(), report.title(summary), summary, report.sections(summary))
+        tables.show(console(), report.report_of(summary))
     if schedule:
         # That of Berth with the last --config, or else that of the first model.
         last = [each for each in replays if each.policy == TracePolicy.BERTH][-1:] or replays

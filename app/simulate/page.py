@@ -1,11 +1,12 @@
-"""One HTML page with the table and plots of a simulation. It loads nothing and runs no script."""
+"""One HTML page that reports on a simulation. It loads nothing and runs no script."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from typing import NamedTuple
 
-from app.simulate.tables import CAVEAT, Sections, Summary, heads, notes
+from app.simulate.findings import Finding
+from app.simulate.tables import CAVEAT, Report, Sections, heads, notes
 
 _PENS = (
     ("#0072b2", "none"),
@@ -28,6 +29,8 @@ polyline { fill: none; stroke-width: 1.8 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .15rem .8rem; text-align: right } th:first-child { text-align: left }
 th[scope=row] { font-weight: 400; padding-left: 1.6rem }
+.findings p, dt { font-weight: 600 } .findings p, .findings ul { margin: .4rem 0 }
+dd { margin: 0 0 .5rem 1.6rem }
 tbody { border-top: 1px solid #8886 } .best { font-weight: 700; background: #0072b222 }
 """
 
@@ -40,14 +43,12 @@ class TimeAxis(NamedTuple):
 
 
 def page(
-    title: str,
-    summary: Summary,
-    sections: Sections,
+    report: Report,
     labels: Mapping[str, str],
     axis: TimeAxis,
-    footer: str,
 ) -> str:
     """`labels` has the caption of each series in a scheduler's `timeline`."""
+    title, summary = report.title, report.summary
     names = list(map(escape, heads(summary)))
     legend = (
         f'<span><svg width="32" height="10">{_stroke("0,5 32,5", turn)}</svg> {name}</span>'
@@ -57,6 +58,7 @@ def page(
         _plot(label, [each["timeline"][key] for each in summary["schedulers"]], axis)
         for key, label in labels.items()
     )
+    terms = (f"<dt>{term}</dt><dd>{escape(words)}</dd>\n" for term, words in report.terms.items())
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -65,26 +67,35 @@ def page(
 <style>{_STYLE}</style>
 <h1>{title}</h1>
 {"".join(f"<p>{escape(each)}</p>" for each in (CAVEAT, *notes(summary)))}
+<h2>Summary</h2>
+<div class="findings">{"".join(map(_finding, report.findings))}</div>
+<h2>Over time</h2>
 <p class="legend">{" ".join(legend)}</p>
 <div class="plots">{"".join(plots)}</div>
 <h2>Figures</h2>
 <p>The best of each row is in bold.</p>
 <table>
 <thead><tr><th></th>{"".join(f'<th scope="col">{name}</th>' for name in names)}</tr></thead>
-{"".join(_bodies(sections))}
+{"".join(_bodies(report.sections))}
 </table>
-<p>{footer}</p>
+<h2>Terms</h2>
+<dl>{"".join(terms)}</dl>
 </html>
 """
+
+
+def _finding(finding: Finding) -> str:
+    items = "".join(f"<li>{escape(each)}</li>\n" for each in finding.figures)
+    return f"<p>{escape(finding.sentence)}</p>\n" + (items and f"<ul>{items}</ul>")
 
 
 def _bodies(sections: Sections) -> Iterator[str]:
     for name, lines in sections:
         yield f'<tbody><tr><th scope="rowgroup">{escape(name)}</th></tr>\n'
-        for label, cells, best in lines:
-            tags = ('<td class="best">' if each else "<td>" for each in best)
-            row = "".join(f"{tag}{cell}</td>" for tag, cell in zip(tags, cells, strict=True))
-            yield f'<tr><th scope="row">{escape(label)}</th>{row}</tr>\n'
+        for line in lines:
+            tags = ('<td class="best">' if each else "<td>" for each in line.best)
+            row = "".join(f"{tag}{cell}</td>" for tag, cell in zip(tags, line.cells, strict=True))
+            yield f'<tr><th scope="row">{escape(line.label)}</th>{row}</tr>\n'
         yield "</tbody>\n"
 
 

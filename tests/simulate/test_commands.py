@@ -16,7 +16,35 @@ def simulate(*arguments):
 
 
 def test_pack_needs_no_arguments():
-    assert re.search(r"berth .* 9\d\.\d\d% .* 9\d\.\d\d%", simulate("pack"))
+    assert re.search(r"Berth .* 9\d\.\d\d% .* 9\d\.\d\d%", simulate("pack"))
+
+
+def test_pack_says_who_did_better_and_explains_its_terms():
+    policies = ("--policy=fgd", "--policy=berth")
+    text, found = simulate("pack", *policies), json.loads(simulate("pack", *policies, "--json"))
+
+    fgd, own = (each["allocatedPercent"]["130"] for each in found["policies"].values())
+    wins = text.partition("Berth did better than FGD at:")[2].partition("did worse")[0]
+    assert f"GPUs allocated at 130% load: {own:.2f}%, against {fgd:.2f}% for FGD" in wins
+    assert "FGD: fragmentation gradient descent" in text
+
+
+def test_a_trace_says_where_berth_loses(tmp_path):
+    """Berth lets the short jobs pass, so the large one waits longer than in the order of age."""
+    rows = ["first,0,600,8,600", "large,1,600,8,36000", *(f"s{n},599,60,8,60" for n in range(3))]
+    (jobs := tmp_path / "jobs.csv").write_text(
+        "\n".join(["job,submit,duration,gpus,runtime", *rows])
+    )
+    given = (f"--jobs={jobs}", "--nodes=1", "--policy=berth", "--policy=fifo")
+
+    table = simulate("trace", *given, "--html", page := tmp_path / "page.html")
+
+    for text in (table, page.read_text()):
+        wins, _, losses = text.partition("Berth did worse than strict FIFO (model) at:")
+        assert "mean wait: " in wins
+        assert "longest wait: " in losses
+        assert "stops at one that does not fit" in text
+        assert "EASY" not in text
 
 
 def test_pack_writes_its_placements_and_json(tmp_path):
@@ -61,8 +89,13 @@ def test_the_example_can_be_saved_and_played_as_a_table_json_and_a_page(tmp_path
 
     figures = [f"{each['measures']['cpuPercent']:.1f}" for each in found["schedulers"]]
     for text in (table, html := page.read_text()):
-        row = next(line for line in text.splitlines() if "CPU in use" in line and "svg" not in line)
+        row = next(
+            line for line in text.splitlines() if "CPU in use, %" in line and "svg" not in line
+        )
         assert re.findall(r"\d+\.\d", row) == figures
+        assert re.search(rf"CPU in use: {figures[0]}%, against|(- |<li>)CPU in use(?!:)", text)
+        assert "over 80% of its CPU" in text
+        assert not any(key in text for key in found["assumptions"])
     assert "kube-batch (model)" in html
     assert re.search(r"scheduler +kube-batch +Koordinator +tuned\n +Berth( +\(model\)){4}", table)
     assert html.count("<figure>") == 4

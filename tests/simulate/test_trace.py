@@ -11,7 +11,7 @@ import yaml
 
 from app.errors import UserError
 from app.simulate.builders import node_manifest, pod_manifest, queue_manifest, reservation_manifest
-from app.simulate.trace.report import sections
+from app.simulate.trace.report import report_of
 from tests.support.in_process import run_command
 
 SHARED = Path(__file__).parents[3] / "shared/data/jobs"
@@ -107,8 +107,12 @@ def test_a_config_is_tried_beside_the_defaults_and_a_job_that_it_stops_is_named(
     assert [run[:2] for run in runs["old"]] == [(0, 50), (60, 1060)]
     assert "never finished 1 job" in tried["notes"][-1]
     assert "limit" in tried["notes"][-1]
-    lines = [line for _, own in sections({"schedulers": [plain, tried]}) for line in own]
+    report = report_of({"jobs": len(rows), "nodes": 1, "gpus": 8, "schedulers": [plain, tried]})
+    lines = [line for _, own in report.sections for line in own]
     assert [line.label for line in lines if any(line.best)] == ["Jobs finished"]
+    _, losses, caution = report.findings
+    assert [each.partition(":")[0] for each in losses.figures] == ["jobs finished"]
+    assert caution.sentence.startswith("Times are not compared")
 
 
 @pytest.mark.parametrize("policy", POLICIES)

@@ -129,7 +129,7 @@ def _never_started(name: str, cluster: SimulatedCluster) -> Iterator[str]:
         if not (run.done or run.speed) and run.waited > cluster.script.seconds / 2:
             stuck[run.job.workload].append(run)
     for workload, runs in stuck.items():
-        note = f"{name} did not start {len(runs)} of the jobs of {workload} in over half the time"
+        note = f"Under {name}, {len(runs)} of the jobs of {workload} waited for over half the time"
         if isinstance(cluster.scheduler, SimulatedBerth):
             uid = min(runs[0].members.keys() - runs[0].placed.keys())
             note += f": {cluster.scheduler.why_it_waits(cluster.pods[uid])}"

@@ -5,56 +5,87 @@ from typing import Any
 from app.simulate import page
 from app.simulate.day.recorder import PLOT_SECONDS
 from app.simulate.day.scenario import Scenario
-from app.simulate.tables import (
-    Measure,
-    ReportLine,
-    Sections,
-    Summary,
-    report_line,
-    without_empty_lines,
-)
+from app.simulate.measures import Measure, ReportLine
+from app.simulate.tables import Report, Summary, without_empty_lines
 
 
 def _times(kind: str) -> tuple[Measure, ...]:
+    def minutes(key: str, label: str, phrase: str) -> Measure:
+        return Measure(f"{kind}{key}Minutes", label, phrase=f"{phrase} of {kind} jobs", unit=" min")
+
     return (
-        Measure(f"{kind}Finished", "Jobs finished", 0, 1),
-        Measure(f"{kind}WaitMinutes", "Mean wait, minutes"),
-        Measure(f"{kind}WaitP95Minutes", "95th percentile wait"),
-        Measure(f"{kind}CompletionMinutes", "Mean completion, minutes"),
+        Measure(f"{kind}Finished", "Jobs finished", 0, 1, f"{kind} jobs finished"),
+        minutes("Wait", "Mean wait, minutes", "mean wait"),
+        minutes("WaitP95", "95th percentile wait", "95th percentile wait"),
+        minutes("Completion", "Mean completion, minutes", "mean completion time"),
     )
+
+
+def _percent(key: str, label: str, phrase: str, best: int = -1, digits: int = 1) -> Measure:
+    return Measure(f"{key}Percent", f"{label}, %", digits, best, phrase, "%")
 
 
 _SECTIONS = {
     "Utilisation": (
-        Measure("gpuPercent", "GPUs at work, %", best=1),
-        Measure("cpuPercent", "CPU in use, %", best=1),
+        _percent("gpu", "GPUs at work", "GPUs at work", 1),
+        _percent("cpu", "CPU in use", "CPU in use", 1),
     ),
-    "Service-level violations": (
-        Measure("webViolationPercent", "Web, % of minutes", 2),
-        Measure("inferenceViolationPercent", "Inference, % of minutes", 2),
-        Measure("realtimeLatePercent", "Real-time jobs late, %", 2),
+    "Services in trouble": (
+        _percent("webViolation", "Web degraded", "time that web replicas were degraded", digits=2),
+        _percent(
+            "inferenceViolation",
+            "Inference down",
+            "time that inference replicas were down",
+            digits=2,
+        ),
+        _percent("realtimeLate", "Real-time jobs late", "real-time jobs that were late", digits=2),
     ),
     "Training": _times("training"),
     "Batch analytics": _times("batch"),
     "Fairness": (
-        Measure("fairness", "Jain's index of Queues", 3, 1),
-        Measure("quotaDeniedPercent", "GPU quota denied, %"),
+        Measure("fairness", "Evenness, 0 to 1", 3, 1, "evenness among Queues"),
+        _percent("quotaDenied", "GPU quota denied", "GPU quota denied"),
     ),
     "Evictions": (
-        Measure("evictions", "Pods", 0),
-        Measure("lostGpuHours", "GPU-hours lost"),
-        Measure("lostCoreHours", "Core-hours lost", 0),
+        Measure("evictions", "Pods evicted", 0, phrase="pods evicted"),
+        Measure("lostGpuHours", "GPU-hours lost", phrase="GPU-hours lost to evictions"),
+        Measure("lostCoreHours", "Core-hours lost", 0, phrase="core-hours lost to evictions"),
     ),
     "Placement": (
-        Measure("linkedPercent", "GPU sets on NVLink, %", best=1),
-        Measure("localPercent", "Pods on their data, %", best=1),
+        _percent("linked", "Pods on NVLink", "multi-GPU pods on NVLink", 1),
+        _percent("local", "Pods on their data", "pods on the node with their data", 1),
     ),
+}
+_GLOSSARY = {
+    "Default scheduler": "kube-scheduler as it ships. It spreads pods, and knows no gangs.",
+    "kube-batch": "a scheduler with gangs and weighted Queues, but no quotas.",
+    "Tuned": "kube-batch set to pack GPU pods, and to prefer nodes with a pod's data.",
+    "Koordinator": "a scheduler with gangs, which lends services' idle CPU to batch jobs.",
+    "GPUs at work": "the GPUs of jobs whose pods all run, as a part of all GPUs.",
+    "CPU in use": "real use, and not requests.",
+    "Web degraded": "the time that replicas had no node, or one with over {overloadPercent:g}% of"
+    " its CPU in use.",
+    "Inference down": "the time that replicas had no node.",
+    "Real-time jobs late": "those that waited over {realtimeWaitSeconds:g} s.",
+    "Jobs finished": "within the simulated time. Jobs from a snapshot are assumed to run for"
+    " {savedJobMinutes:g} minutes on average.",
+    "Wait": "all the time in which a job did not run. A gang that is partly started for"
+    " {gangTimeoutMinutes:g} minutes gives up its nodes, and waits again.",
+    "95th percentile": "19 of 20 jobs waited no longer than so many minutes.",
+    "Completion": "from arrival to end. Only finished jobs count, so read it beside their number.",
+    "Evenness": "Jain's index of the part of its demand that each Queue got. 1 is even.",
+    "GPU quota denied": "the part of their demand within quota that Queues did not get.",
+    "Hours lost": "the work since an evicted job's last checkpoint.",
+    "Pods on NVLink": "multi-GPU pods whose GPUs NVLink connects. Other jobs are assumed to take"
+    " {unlinkedSlowdown:g} times as long.",
+    "Pods on their data": "those on a node that has their data. Other jobs are assumed to take"
+    " {remoteSlowdown:g} times as long.",
 }
 _PLOTS = {
     "gpuPercent": "GPUs at work, %",
     "cpuPercent": "CPU in use, %",
     "waitingJobs": "Jobs and replicas waiting",
-    "violationPercent": "Service replicas in violation, %",
+    "violationPercent": "Service replicas degraded or down, %",
 }
 _OF_QUEUES = {
     "GPU-hours by Queue": Measure("gpuHours", "", 0, 0),
@@ -74,12 +105,8 @@ def summary(scenario: Scenario, results: list[dict[str, Any]]) -> Summary:
     }
 
 
-def title(summary: Summary) -> str:
-    return "{hours} h on {nodes:,} nodes with {gpus:,} GPUs, seed {seed}".format(**summary)
-
-
-def sections(summary: Summary) -> Sections:
-    """Return the table's sections, without the rows that concern no job of the day."""
+def report_of(summary: Summary) -> Report:
+    """Word the figures, without the rows that concern no job of the day."""
     results = summary["schedulers"]
     found = {
         name: [_line(m.label, m, [each["measures"] for each in results]) for m in measures]
@@ -91,16 +118,14 @@ def sections(summary: Summary) -> Sections:
             for queue in results[0]["queues"]
             if queue and any(each["queues"][queue][measure.key] for each in results)
         ]
-    return without_empty_lines(found.items())
+    title = "{hours} h on {nodes:,} nodes with {gpus:,} GPUs, seed {seed}".format(**summary)
+    glossary = {term: words.format(**summary["assumptions"]) for term, words in _GLOSSARY.items()}
+    return Report(title, summary, without_empty_lines(found.items()), glossary)
 
 
 def html_page(summary: Summary) -> str:
-    assumed = ", ".join(f"{key} {value:g}" for key, value in summary["assumptions"].items())
-    axis = page.TimeAxis(summary["hours"], "h")
-    return page.page(
-        title(summary), summary, sections(summary), _PLOTS, axis, f"Assumed: {assumed}."
-    )
+    return page.page(report_of(summary), _PLOTS, page.TimeAxis(summary["hours"], "h"))
 
 
 def _line(label: str, measure: Measure, figures: list[dict[str, Any]]) -> ReportLine:
-    return report_line(label, measure, [each[measure.key] for each in figures])
+    return ReportLine(label, measure, [each[measure.key] for each in figures])

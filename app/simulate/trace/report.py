@@ -5,14 +5,8 @@ from collections.abc import Iterator, Sequence
 from app.dialects.decoding.values import dig
 from app.files import csv_text
 from app.simulate import page
-from app.simulate.tables import (
-    Measure,
-    ReportLine,
-    Sections,
-    Summary,
-    report_line,
-    without_empty_lines,
-)
+from app.simulate.measures import Measure, ReportLine
+from app.simulate.tables import Report, Summary, without_empty_lines
 from app.simulate.trace.figures import LARGE_GPUS
 from app.simulate.trace.jobs import Run, TraceJob
 from extender.diagnosis.messages.words import plural
@@ -21,21 +15,35 @@ _GROUPS_SHOWN = 12
 _UNITS = (("hours", 3600), ("minutes", 60), ("seconds", 1))
 _STATISTICS = {"meanSeconds": "Mean", "p95Seconds": "95th percentile", "longestSeconds": "Longest"}
 _WORK = (
-    Measure("finished", "Jobs finished", 0, 1),
-    Measure("utilisationPercent", "GPUs at useful work, %", best=1),
-    Measure("evictions", "Jobs evicted", 0),
-    Measure("lostGpuHours", "GPU-hours lost"),
+    Measure("finished", "Jobs finished", 0, 1, "jobs finished"),
+    Measure("utilisationPercent", "GPUs at useful work, %", 1, 1, "GPUs at useful work", "%"),
+    Measure("evictions", "Jobs evicted", 0, phrase="jobs evicted"),
+    Measure("lostGpuHours", "GPU-hours lost", phrase="GPU-hours lost to evictions"),
 )
 _ESTIMATES = (
     Measure("estimates.jobs", "Jobs asked about", 0, 0),
     Measure("estimates.cannotTell", "Berth could not tell", 0, 0),
-    Measure("estimates.heldPercent", "Of the others, the range held, %", 1, 0),
-    Measure("estimates.errorSeconds", "Mean error of its middle", 2, 0),
-    Measure("estimates.baselineErrorSeconds", "Mean error of recent waits' mean", 2, 0),
-    Measure("estimates.medianWidthSeconds", "Median width", 2, 0),
+    Measure("estimates.heldPercent", "Started within the range, %", 1, 0),
+    Measure("estimates.errorSeconds", "Mean error of the likely time", 2, 0),
+    Measure("estimates.baselineErrorSeconds", "Mean error of a naive guess", 2, 0),
+    Measure("estimates.medianWidthSeconds", "Median width of the range", 2, 0),
     Measure("estimates.medianWaitSeconds", "Median wait", 2, 0),
 )
-_GROUPINGS = {"waitBySize": "GPUs", "waitByUser": "user", "waitByQueue": "Queue"}
+_GROUPINGS = {"waitBySize": "size in GPUs", "waitByUser": "user", "waitByQueue": "Queue"}
+_GLOSSARY = {
+    "First fit": "starts every job that fits, oldest first, and reserves nothing.",
+    "Strict FIFO": "starts jobs in the order of submission, and stops at one that does not fit.",
+    "EASY backfill": "reserves nodes for the oldest job, and starts others that cannot delay it.",
+    "Wait": "from submission to the start of the run that finished, so it includes lost work.",
+    "95th percentile": "the time that 19 of 20 jobs did not exceed.",
+    "Completion": "from submission to end.",
+    "GPUs at useful work": "the finished jobs' GPU time, as a part of the cluster's until the last"
+    " one ended.",
+    "GPU-hours lost": "the work of evicted jobs, which start again from their beginning.",
+    "Start estimates": "the range and the likely time that Berth gave when a job was submitted.",
+    "Naive guess": "the mean wait of the last jobs that had waited.",
+}
+_NOT_THE_SAME_WORK = "Times are not compared, as the schedulers finished different numbers of jobs."
 _PLOTS = {
     "gpuPercent": "GPUs at work, %",
     "waitingJobs": "Jobs waiting",
@@ -43,13 +51,11 @@ _PLOTS = {
 }
 
 
-def title(summary: Summary) -> str:
+def report_of(summary: Summary) -> Report:
     sizes = ((summary[f"{noun.lower()}s"], noun) for noun in ("job", "node", "GPU"))
-    return "{} on {} with {}".format(*(f"{n:,} {plural(noun, n)}" for n, noun in sizes))
-
-
-def sections(summary: Summary) -> Sections:
-    return without_empty_lines(_sections(summary))
+    title = "{} on {} with {}".format(*(f"{n:,} {plural(noun, n)}" for n, noun in sizes))
+    caution = "" if _is_same_work(summary) else _NOT_THE_SAME_WORK
+    return Report(title, summary, without_empty_lines(_sections(summary)), _GLOSSARY, caution)
 
 
 def html_page(summary: Summary) -> str:
@@ -57,9 +63,7 @@ def html_page(summary: Summary) -> str:
     unit, size = (
         ("d", 86400) if seconds > 3 * 86400 else ("h", 3600) if seconds > 7200 else ("s", 1)
     )
-    footer = "Work that an eviction lost counts as waiting."
-    axis = page.TimeAxis(seconds / size, unit)
-    return page.page(title(summary), summary, sections(summary), _PLOTS, axis, footer)
+    return page.page(report_of(summary), _PLOTS, page.TimeAxis(seconds / size, unit))
 
 
 def schedule(jobs: Sequence[TraceJob], runs: Sequence[list[Run]]) -> str:
@@ -72,26 +76,35 @@ def schedule(jobs: Sequence[TraceJob], runs: Sequence[list[Run]]) -> str:
     return csv_text([("job", "start", "end", "nodes"), *sorted(rows, key=lambda row: row[1])])
 
 
+def _is_same_work(summary: Summary) -> bool:
+    """Leaving out a large job shortens the others' waits, so no figure is then marked as best."""
+    return len({each["finished"] for each in summary["schedulers"]}) == 1
+
+
 def _sections(summary: Summary) -> Iterator[tuple[str, list[ReportLine]]]:
     results = summary["schedulers"]
     least = min(each["wait"]["meanSeconds"] or 0 for each in results)
-    # Leaving out a large job shortens the others' waits, so no figure is then marked as best.
-    is_same_work = len({each["finished"] for each in results}) == 1
     unit, size = next((each for each in _UNITS if least >= each[1]), _UNITS[-1])
 
     def line(measure: Measure, found: Sequence[object] = results) -> ReportLine:
         scale = size if measure.key.endswith("Seconds") else 1
         values = (dig(each, measure.key) for each in found)
-        if not is_same_work and measure.key != "finished":
+        if not _is_same_work(summary) and measure.key != "finished":
             measure = measure._replace(best=0)
-        return report_line(measure.label, measure, [n and n / scale for n in values])
+        return ReportLine(measure.label, measure, [n and n / scale for n in values])
 
-    def times(key: str) -> list[ReportLine]:
-        return [line(Measure(f"{key}.{name}", label)) for name, label in _STATISTICS.items()]
+    def times(key: str, noun: str) -> list[ReportLine]:
+        return [
+            line(Measure(f"{key}.{name}", label, phrase=f"{label.lower()} {noun}", unit=f" {unit}"))
+            for name, label in _STATISTICS.items()
+        ]
 
-    yield f"Wait, {unit}", times("wait")
-    yield f"Wait above {LARGE_GPUS} GPUs, {unit}", times("largeJobsWait")
-    yield f"Completion, {unit}", times("completion")
+    yield f"Wait, {unit}", times("wait", "wait")
+    yield (
+        f"Wait of jobs above {LARGE_GPUS} GPUs, {unit}",
+        times("largeJobsWait", f"wait of jobs above {LARGE_GPUS} GPUs"),
+    )
+    yield f"Completion, {unit}", times("completion", "completion time")
     yield "Work", [line(each) for each in _WORK]
     for key, noun in _GROUPINGS.items():
         sizes = {name: group["jobs"] for each in results for name, group in each[key].items()}
