@@ -107,6 +107,7 @@ class _SchedulerCollector(Collector):
         yield from self._gpus()
         yield from self._waiting_jobs()
         yield _estimates(counts)
+        yield from self._usage()
 
     def _queues(self) -> Iterator[Metric]:
         labels = ["queue", "resource"]
@@ -126,6 +127,27 @@ class _SchedulerCollector(Collector):
                     family.add_metric([status.queue.name, self._resource_name(key)], value)
         yield from families
         yield _gauge("berth_queue_ready", "1 if the queue can be used.", "queue", ready)
+
+    def _usage(self) -> Iterator[Metric]:
+        """Yield GPU time as this replica has counted it, and budgets. No label names a user."""
+        words = "GPU time that pods were given, within their queue's quota or beyond it."
+        given = CounterMetricFamily("berth_gpu_seconds", words, labels=["queue", "model", "kind"])
+        words = "GPU time of the runs that an eviction ended."
+        lost = CounterMetricFamily("berth_lost_gpu_seconds", words, labels=["queue", "model"])
+        for (queue, _, _, model), time in self._scheduler.usage.since_start.items():
+            given.add_metric([queue, model, "guaranteed"], round(time.total - time.borrowed, 3))
+            given.add_metric([queue, model, "borrowed"], round(time.borrowed, 3))
+            lost.add_metric([queue, model], time.lost)
+        yield from (given, lost)
+        uses = self._scheduler.queues.budget_uses.items()
+        budgets = {name: use.budget.gpu_hours for name, use in uses}
+        yield _gauge("berth_queue_budget_gpu_hours", "Its budget for a period.", "queue", budgets)
+        used = {name: use.gpu_hours for name, use in uses}
+        yield _gauge(
+            "berth_queue_budget_used_gpu_hours", "What it has used of that.", "queue", used
+        )
+        idle = sum(each.gpus for each in self._scheduler.jobs.idle_pods(self._now()).values())
+        yield GaugeMetricFamily("berth_idle_gpus", "GPUs that are allocated, and do no work.", idle)
 
     def _policies(self) -> Iterator[Metric]:
         """Yield figures by policy name. Namesakes are summed, so that no label has a namespace."""

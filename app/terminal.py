@@ -1,6 +1,7 @@
 """Terminal output in which users' text stays text."""
 
 import re
+import sys
 
 from rich.console import Console
 
@@ -16,6 +17,10 @@ def printable(text: object) -> str:
 def error_text(message: object) -> str:
     """Return an error or a warning. Further lines are indented, so that none passes for another."""
     return "berth: " + "\n  ".join(map(printable, str(message).split("\n")))
+
+
+def warn(message: object) -> None:
+    print(error_text(message), file=sys.stderr, flush=True)
 
 
 def print_lines(*lines: str) -> None:

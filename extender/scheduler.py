@@ -18,12 +18,13 @@ This module also exports the types that cross the boundary, since `app` may not 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager
 
+from extender.accounting.ledger import OpenRecord
 from extender.colocation.node_usage import UsagePoll
 from extender.diagnosis.explainer import Explainer
 from extender.diagnosis.scale_ups import ScaleUps
 from extender.diagnosis.start_times import StartTimes
 from extender.diagnosis.volume_controller import assuming
-from extender.engine import cycle, events, metric_events, queue_events
+from extender.engine import accounting, cycle, events, idle_gpus, metric_events, queue_events
 from extender.engine.admission import settle_admissions
 from extender.engine.advance_reservations.review import (
     put_advance_reservation,
@@ -47,12 +48,14 @@ from extender.engine.verbs.filter_result import FilterResult
 from extender.engine.verbs.preempt import ProposedVictims, preempt
 from extender.engine.verbs.prioritize import prioritize
 from extender.index.node_names import OfferedNodes
+from extender.memory.evictions import export_evictions, restore_evictions
 from extender.memory.export import export_memory
-from extender.memory.records import Memory, SavedRunTimes
+from extender.memory.records import Memory, SavedDecision, SavedRunTimes
 from extender.memory.restore import restore_memory
 from extender.memory.run_times import export_run_times, restore_run_times
 from extender.model.advance_reservation import AdvanceReservation, ReservationStatus, StoredNodes
 from extender.model.colocation import BatchResources
+from extender.model.gpu_activity import GpuActivity
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.pod_start import StartEvent
@@ -100,11 +103,13 @@ from extender.telemetry.readings import Floats, Poll
 from extender.views.cluster_rules import ClusterRulesView
 from extender.views.colocation import ColocationView
 from extender.views.counts import SchedulerCounts, count
+from extender.views.jobs import JobsView
 from extender.views.node_labels import NodeLabelsView
 from extender.views.nodes import NodesView
 from extender.views.pods import PodsView
 from extender.views.queues import QueuesView
 from extender.views.telemetry import TelemetryView
+from extender.views.usage import UsageView
 
 __all__ = [
     "DRY_RUN_REASON",
@@ -160,6 +165,8 @@ class Scheduler:
         self.telemetry = TelemetryView(state)
         self.node_labels = NodeLabelsView(state)
         self.colocation = ColocationView(state)
+        self.jobs = JobsView(state)
+        self.usage = UsageView(state)
         self.explainer = Explainer(state)
         self.scale_ups = ScaleUps(state)
         self.start_times = StartTimes(state)
@@ -176,8 +183,9 @@ class Scheduler:
         """Whether the cluster is known, and the decisions are this replica's to make."""
         return self._state.synced
 
-    def mark_listed(self) -> None:
+    def mark_listed(self, now: float) -> None:
         self._state.listed = True
+        accounting.watch_pods(self._state, now)
 
     def mark_synced(self, now: float) -> None:
         """Begin deciding, and take up the pods that are already waiting."""
@@ -312,6 +320,10 @@ class Scheduler:
     def put_usage(self, usage: UsagePoll, asked_at: float, now: float) -> None:
         """Take in what nodes and batch pods use, for co-location."""
         metric_events.put_usage(self._state, usage, asked_at, now)
+
+    def put_gpu_activity(self, node: str, activity: GpuActivity | None, now: float) -> None:
+        """Set which of a node's GPUs DCGM shows idle. With None, all are busy."""
+        idle_gpus.put_gpu_activity(self._state, node, activity, now, by_agent=False)
 
     def put_usage_history(
         self, resource: int, nodes: Sequence[str], slots: Iterable[tuple[float, Floats, Floats]]
@@ -484,6 +496,33 @@ class Scheduler:
     def put_run_times(self, saved: SavedRunTimes) -> None:
         """Take in what an earlier leader had learnt."""
         restore_run_times(self._state, saved)
+
+    @property
+    def evictions_version(self) -> int:
+        """Rises whenever `export_evictions` would return something else."""
+        return self._state.journal.evictions_version
+
+    def export_evictions(self, at_most: int) -> list[SavedDecision]:
+        return export_evictions(self._state, at_most)
+
+    def put_evictions(self, saved: Iterable[SavedDecision]) -> None:
+        """Take in the evictions that an earlier leader made."""
+        restore_evictions(self._state, saved)
+
+    def put_usage_record(self, record: OpenRecord, now: float) -> None:
+        """Take in how far a leader has counted GPU time. Raises `ValueError` if it is damaged."""
+        accounting.restore_usage(self._state, record, now)
+
+    def put_usage_day(self, day: int, packed: bytes) -> None:
+        """Take in an earlier day, after that record. Raises `ValueError` if it is damaged."""
+        self._state.accounting.ledger.restore_day(day, packed)
+
+    def count_usage(self, unix_time: float) -> None:
+        """Count GPU time right up to a moment: for a question on a copy, or before a last write."""
+        accounting.count_until(self._state, unix_time)
+
+    def set_pods_watched(self, now: float, *, is_live: bool) -> None:
+        accounting.set_watching(self._state, now, is_live=is_live)
 
     def export_memory(self, now: float) -> Memory:
         """Return what the scheduler knows beyond the cluster's objects."""

@@ -12,7 +12,12 @@ def drop_binding_annotations(pod: Json) -> list[str]:
     """Remove the annotations that only a Binding may write, and return their names."""
     annotations = pod.get("metadata", {}).get("annotations") or {}
     dropped = [key for key in names.BINDING_ANNOTATIONS if annotations.pop(key, None) is not None]
-    if set(dropped) - {names.ADMISSION, names.RECORDED_RUNTIME, names.GPUS}:
+    if set(dropped) - {
+        names.ADMISSION,
+        names.RECORDED_RUNTIME,
+        names.RECORDED_PRIORITY,
+        names.GPUS,
+    }:
         # It is a copy of a bound sharer. Other pods may have these of their own.
         dropped += [key for key in nri_records(annotations) if annotations.pop(key)]
     return dropped

@@ -29,6 +29,7 @@ from app.agent.facts import (
     ReadError,
 )
 from app.agent.host import HostFiles
+from app.agent.idleness import IdleClocks
 from app.agent.pod_resources import read_pod_resources
 from app.agent.reporting import build_report, keep_indices, usage_on_shared
 from app.agent.runtime import RuntimeFiles
@@ -57,6 +58,7 @@ class NodeSources:
         self.pod_resources: PodResources | None = None
         self.runtime = ContainerRuntime()
         self.usage: dict[str, Counter[str]] = {}
+        self.idle_clocks = IdleClocks()
         self.errors: dict[str, str] = {}
         self._socket, self._host, self._runtime_files = socket, host, runtime_files
 
@@ -78,6 +80,7 @@ class NodeSources:
             gpus = keep_indices(self.gpus, _read_gpus())
         except ReadError as error:
             self._note("driver", str(error))
+            self.idle_clocks.note([], time.time())
             return
         for gpu in gpus:
             gpu.zone = self._host.zone_of(gpu.bus_id)
@@ -85,6 +88,7 @@ class NodeSources:
             self.matrix = _read_matrix(len(gpus)) or self.matrix
             self.usage = {gpu.uuid: self._usage_of(gpu) for gpu in gpus}
         self.gpus = gpus
+        self.idle_clocks.note(gpus, time.time())
         self._note("driver", "")
 
     def annotations(self, *, with_errors: bool) -> dict[str, str]:
@@ -92,6 +96,7 @@ class NodeSources:
         report = build_report(self.gpus, pod_resources, self.host_info, self.runtime)
         self._note("sharing", report.cannot_share)
         report.memory_used_mib = usage_on_shared(report, self.usage)
+        self.idle_clocks.add_to(report)
         report.trouble = self.blocking_error() if with_errors else ""
         matrix = {names.GPU_TOPOLOGY: self.matrix} if self.matrix else {}
         return {names.AGENT_REPORT: encode_report(report), **matrix}

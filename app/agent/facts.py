@@ -27,6 +27,8 @@ class DriverGpu:
     mig: bool = False
     can_limit: bool = False
     """Whether the driver can limit how much of its memory a cgroup has."""
+    percent_busy: int | None = None
+    """The highest of its latest readings of use. None if there is none, as under MIG."""
 
 
 @dataclass(slots=True)

@@ -84,6 +84,7 @@ def _read_gpu(index: int) -> DriverGpu:
         gpu.memory_mib, gpu.fault = _usable_bytes(handle) >> 20, _fault(handle)
         mig, _pending = _optional(pynvml.nvmlDeviceGetMigMode, handle) or (0, 0)
         gpu.mig, gpu.can_limit = bool(mig), _can_limit(handle)
+        gpu.percent_busy = _percent_busy(handle)
         for query in (
             pynvml.nvmlDeviceGetComputeRunningProcesses,
             pynvml.nvmlDeviceGetGraphicsRunningProcesses,
@@ -102,6 +103,18 @@ def _usable_bytes(handle: object) -> int:
         return int(max(memory.total - memory.reserved, 0))
     memory = _status(pynvml.nvmlDeviceGetMemoryInfo, handle)
     return int(memory.total) if memory else 0
+
+
+def _percent_busy(handle: object) -> int | None:
+    """Return the most in the driver's buffer of samples, which reaches back past the last call."""
+    if (rates := _optional(pynvml.nvmlDeviceGetUtilizationRates, handle)) is None:
+        return None
+    kind = pynvml.NVML_GPU_UTILIZATION_SAMPLES
+    _, samples = _optional(pynvml.nvmlDeviceGetSamples, handle, kind, 0) or (None, ())
+    # Video is encoded and decoded by engines of their own, which these figures leave out.
+    video = (pynvml.nvmlDeviceGetEncoderUtilization, pynvml.nvmlDeviceGetDecoderUtilization)
+    others = [(_optional(query, handle) or [0])[0] for query in video]
+    return int(max(rates.gpu, *others, *(each.sampleValue.uiVal for each in samples)))
 
 
 def _fault(handle: object) -> str:

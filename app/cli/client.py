@@ -31,9 +31,6 @@ class BerthClient(Protocol):
     async def request(self, path: str, query: Query, body: object = None) -> bytes:
         """GET a path, or POST if there is a body. Raises `UserError`."""
 
-    async def eviction_event(self, namespace: str, pod: str) -> dict[str, Any] | None:
-        """Return the Event of a pod's eviction, which outlasts a restart of Berth."""
-
 
 @dataclass(frozen=True)
 class Target:
@@ -90,9 +87,6 @@ class DirectClient:
             )
             raise RefusedError(reply.status_code, words)
         return reply.content
-
-    async def eviction_event(self, namespace: str, pod: str) -> None:
-        return None
 
 
 async def request_json(berth: BerthClient, path: str, query: Query, body: object = None) -> Any:

@@ -11,7 +11,16 @@ from app.cli import printing
 from app.cli.client import BerthClient, RefusedError, Target, request_json
 from app.cli.connect import connect
 from app.cli.manifests import read_manifests
-from app.cli.options import AsJson, Context, Kubeconfig, Service, SnapshotConfig, SnapshotFile, Url
+from app.cli.options import (
+    AsJson,
+    Context,
+    Kubeconfig,
+    Namespace,
+    Service,
+    SnapshotConfig,
+    SnapshotFile,
+    Url,
+)
 from app.cli.printing import print_reply
 from app.errors import UserError
 
@@ -25,9 +34,7 @@ def explain(
             show_default=False,
         ),
     ] = None,
-    namespace: Annotated[
-        str | None, Option("--namespace", "-n", help="Default: the context's.")
-    ] = None,
+    namespace: Namespace = None,
     filename: Annotated[
         list[Path] | None,
         Option(
@@ -83,10 +90,5 @@ async def _about(berth: BerthClient, namespace: str, parts: list[str]) -> Any:
             if error.status != 404:
                 raise
             misses.append(str(error))
-    for home, _ in tries:
-        if event := await berth.eviction_event(home, name):
-            words = f"evicted ({event['reason']}): {event['message'].removeprefix('evicted: ')}"
-            key = f"{home}/{name}"
-            return {"pod": key, "subject": f"pod {key}", "state": "evicted", "answer": words}
     most_useful = min(misses, key=lambda words: words.startswith("unknown kind"))
     raise UserError(most_useful.partition(": ")[2] or most_useful)

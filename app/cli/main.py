@@ -11,14 +11,17 @@ import typer
 
 from app.cli import (
     agent,
+    control,
     doctor,
     explain,
     import_queues,
+    jobs,
     register,
     serve,
     simulate,
     snapshot,
     status,
+    usage,
 )
 from app.errors import UserError
 from app.logs import text_handler
@@ -51,6 +54,11 @@ def _needs_the_lab(context: typer.Context) -> None:
 
 berth = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 berth.command()(explain.explain)
+berth.command()(jobs.jobs)
+berth.command()(control.pause)
+berth.command()(control.resume)
+berth.command()(control.set_priority)
+berth.command()(usage.usage)
 berth.command()(status.status)
 berth.command()(status.ui)
 berth.command()(snapshot.snapshot)
@@ -81,12 +89,17 @@ def _options(
     """A kube-scheduler extender for clusters that share GPUs."""
 
 
-def main() -> None:
+def kubectl_plugin() -> None:
+    """Run as `kubectl berth`, which kubectl finds as the program `kubectl-berth`."""
+    main("kubectl berth")
+
+
+def main(name: str = "berth") -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.lastResort = text_handler()
     try:
-        berth(prog_name="berth")
+        berth(prog_name=name)
     except UserError as error:
         print(error_text(error), file=sys.stderr)
         sys.exit(1)

@@ -12,6 +12,7 @@ _FINDING = "Finding Berth"
 _NAME = r"[a-z0-9](?:[-.a-z0-9]*[a-z0-9])?"
 
 AsJson = Annotated[bool, Option("--json", help="Print JSON, not text.")]
+Namespace = Annotated[str | None, Option("--namespace", "-n", help="Default: the context's.")]
 Kubeconfig = Annotated[
     Path | None, Option(help="Default: as kubectl's.", metavar="FILE", rich_help_panel=_FINDING)
 ]
@@ -55,3 +56,12 @@ def namespaced(flag: str, given: str) -> tuple[str, str]:
     if not (match := re.fullmatch(f"({_NAME})/({_NAME})", given)):
         raise UserError(f"{flag} is {given!r}; give NAMESPACE/NAME, such as kube-system/berth")
     return match[1], match[2]
+
+
+def split_name(given: str, namespace: str) -> tuple[str, str, str]:
+    """Return the namespace, kind and name of NAME, KIND/NAME or NAMESPACE/KIND/NAME."""
+    parts = given.strip().split("/")
+    if len(parts) > 3 or not all(parts) or {".", ".."} & {*parts}:
+        raise UserError(f"{given!r} is not NAME, KIND/NAME or NAMESPACE/KIND/NAME")
+    home, kind, name = [namespace, ""][: 3 - len(parts)] + parts
+    return home, kind, name

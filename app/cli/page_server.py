@@ -46,13 +46,11 @@ def _build_api(berth: BerthClient) -> FastAPI:
     async def go_home() -> Response:
         return RedirectResponse("ui/")
 
-    @api.get("/status")
-    async def status(request: Request) -> Response:
-        return await _relay(berth, "/status", request)
+    async def relay(request: Request) -> Response:
+        return await _relay(berth, request.url.path, request)
 
-    @api.get("/status/nodes")
-    async def nodes(request: Request) -> Response:
-        return await _relay(berth, "/status/nodes", request)
+    for path in ("/status", "/status/nodes", "/jobs", "/usage"):
+        api.get(path)(relay)
 
     @api.get("/explain/{namespace}/{pod}")
     async def explain(namespace: str, pod: str, request: Request) -> Response:

@@ -6,15 +6,14 @@ from datetime import datetime
 from typing import Any
 
 from rich import box
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from app.dialects.gpus.status import read_unhealthy_gpus
-from app.dialects.names import GPU_RESOURCE
 from app.errors import UserError
-from app.terminal import console, printable
+from app.terminal import console, print_lines, printable
 from extender.diagnosis.messages.words import counted, duration_words
 from extender.model.text import listed
 
@@ -36,7 +35,6 @@ _STARTS = {
     "no": "would wait",
     "unknown": "would start at least in part",
 }
-_GPU_FIGURES = ("total", "allocated", "held", "free", "stranded", "unavailable")
 
 
 def print_reply(reply: Any, as_text: Printer, as_json: bool) -> None:
@@ -58,18 +56,18 @@ def print_answer(out: Console, found: Json) -> None:
         state = "has no pod that runs or waits"
     if found.get("unchecked") and found["where"]:
         state += f", if kube-scheduler accepts its {listed(found['unchecked'])}"
-    out.print(_text(f"{found['subject']} {state}:", "bold"))
-    _print_lines(out, [found["answer"], *(f"({note})" for note in found.get("notes", ()))])
+    out.print(styled(f"{found['subject']} {state}:", "bold"))
+    print_indented(out, [found["answer"], *(f"({note})" for note in found.get("notes", ()))])
     sections = {
         "Its pods": _workload_lines(found.get("workload")),
-        "When": _start_lines(found),
+        "When": start_lines(found),
         "Place in line": _position_lines(found.get("line")),
         "Nodes": _funnel_lines(found.get("funnel", [])),
         "What would start it": _suggestion_lines(found.get("remedies", [])),
-        "Where": _first_rows(
+        "Where": first_rows(
             _placement_lines(found) if "starts" in found or found.get("workload") else ()
         ),
-        "Would evict": _first_rows(
+        "Would evict": first_rows(
             f"{v['pod']} on {v['node']} ({v['reason']}): {v['message']}"
             for v in found.get("victims", ())
         ),
@@ -81,95 +79,74 @@ def print_answer(out: Console, found: Json) -> None:
         "Warning": filter(None, [found.get("warning")]),
     }
     for title, lines in sections.items():
-        if shown := list(lines):
-            out.print()
-            out.print(_text(title, "bold"))
-            _print_lines(out, shown)
-
-
-def print_status(out: Console, status: Json) -> None:
-    if status["trouble"]:
-        out.print(_text(f"Berth's view may be out of date: {status['trouble']}", "yellow"))
-    rows = list(status["models"].items())
-    if len(rows) != 1:
-        rows.append(("all", status["gpus"]))
-    figures = [
-        [name, each["nodes"], *(f"{each[key]:.10g}" for key in _GPU_FIGURES)] for name, each in rows
-    ]
-    _print_table(out, ["GPUs", "Nodes", *map(str.capitalize, _GPU_FIGURES)], figures)
-    if lines := list(_health_lines(status)):
-        out.print()
-        out.print(_text("GPUs in trouble", "bold"))
-        _print_lines(out, lines)
-    if queues := status["queues"]:
-        out.print()
-        _print_table(
-            out,
-            ["Queue (in GPUs)", "Used", "Quota", "Fair share", "Limit", "Wanted", "Waiting"],
-            map(_queue_row, queues),
-        )
-        _print_lines(out, [f"{q['name']}: {q['trouble']}" for q in queues if q["trouble"]])
-    out.print()
-    jobs, pods = counted(status["waitingJobs"], "job"), counted(status["waitingPods"], "pod")
-    out.print(
-        _text(
-            f"Waiting: {jobs}, {pods}" if status["waitingJobs"] else "Nothing is waiting.", "bold"
-        )
-    )
-    for each in status["waiting"]:
-        _print_lines(out, [_describe_unit(each, status["at"])])
-        _print_lines(out, [each["answer"], *_start_lines(each)], indent=4)
-    if more := status["waitingJobs"] - len(status["waiting"]):
-        _print_lines(out, [f"and {more} more; see --limit"])
+        print_section(out, title, lines)
 
 
 def print_saved(out: Console, saved: Json) -> None:
     others = saved["objects"] - saved["nodes"] - saved["pods"]
     parts = ((saved["nodes"], "node"), (saved["pods"], "pod"), (others, "other object"))
     what = listed([counted(*each) for each in parts])
-    out.print(_text(f"Saved {what} in {saved['file']}."))
+    out.print(styled(f"Saved {what} in {saved['file']}."))
 
 
-def _text(words: object, style: str = "") -> Text:
+def styled(words: object, style: str = "") -> Text:
     return Text(printable(words), style)
 
 
-def _print_lines(out: Console, lines: Iterable[str], indent: int = 2) -> None:
+def print_indented(out: Console, lines: Iterable[str], indent: int = 2) -> None:
     for line in lines:
-        out.print(Padding(_text(line), (0, 0, 0, indent), expand=False))
+        out.print(Padding(styled(line), (0, 0, 0, indent), expand=False))
 
 
-def _print_table(out: Console, titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_columns(rows: Sequence[Sequence[str]], least: Sequence[int] = ()) -> list[int]:
+    """Print one line for each row, as kubectl does, and return the columns' widths."""
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    widths = list(map(max, widths, least)) if least else widths
+    padded = (map(set_cell_size, map(printable, row), widths) for row in rows)
+    print_lines(*("   ".join(row).rstrip() for row in padded))
+    return widths
+
+
+def age_words(since: str | None, now: str | None) -> str:
+    """Word the time between two of a reply's times, or return "" if one is not known."""
+    if not (since and now):
+        return ""
+    return duration_words(
+        (datetime.fromisoformat(now) - datetime.fromisoformat(since)).total_seconds()
+    )
+
+
+def print_table(
+    out: Console, titles: Sequence[str], rows: Iterable[Sequence[object]], names: int = 1
+) -> None:
+    """Print a table whose first `names` columns are text, and whose others are figures."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for at, title in enumerate(titles):
-        table.add_column(title, justify="right" if at else "left", overflow="fold")
+        table.add_column(title, justify="left" if at < names else "right", overflow="fold")
     for row in rows:
-        table.add_row(*map(_text, row))
+        table.add_row(*map(styled, row))
     out.print(table)
 
 
-def _health_lines(status: Json) -> Iterator[str]:
-    yield from _first_rows(map(str, read_unhealthy_gpus(status)))
-    if unread := status.get("nodesWithoutReading"):
-        yield f"GPU health has no reading of {counted(len(unread), 'node')}: {listed(unread)}"
+def print_section(out: Console, title: str, lines: Iterable[str]) -> None:
+    if shown := list(lines):
+        out.print()
+        out.print(styled(title, "bold"))
+        print_indented(out, shown)
 
 
-def _queue_row(queue: Json) -> list[object]:
-    fields = {"allocated": "0", "quota": "0", "fairShare": "0", "limit": "-", "requested": "0"}
-    figures = (queue[field].get(GPU_RESOURCE, absent) for field, absent in fields.items())
-    return ["  " * queue["depth"] + queue["name"], *figures, queue["waiting"]]
-
-
-def _describe_unit(unit: Json, now: str = "") -> str:
-    facts = [f"gang of {unit['pods']}"] if unit["gang"] else []
+def describe_unit(unit: Json, now: str | None = "") -> str:
+    size = max(unit["size"], unit["pods"])
+    facts = [f"gang of {size}"] if unit["gang"] else []
+    if unit["pods"] < size:
+        facts.append(f"{counted(unit['pods'], 'pod')} waiting")
     facts.append(counted(unit["gpus"], "GPU"))
-    if unit["queue"] and now:
+    if unit["queue"] and now != "":
         facts.append(f"Queue {unit['queue']}")
     if unit["priority"]:
         facts.append(f"priority {unit['priority']}")
-    if now and unit["since"]:
-        age = datetime.fromisoformat(now) - datetime.fromisoformat(unit["since"])
-        facts.append(f"for {duration_words(age.total_seconds())}")
+    if age := age_words(unit["since"], now):
+        facts.append(f"for {age}")
     return f"{unit['name']} ({', '.join(facts)})"
 
 
@@ -180,7 +157,7 @@ def _workload_lines(workload: Json | None) -> Iterator[str]:
         )
 
 
-def _start_lines(found: Json) -> list[str]:
+def start_lines(found: Json) -> list[str]:
     return [found["start"]["text"]] if found.get("start") else []
 
 
@@ -189,7 +166,7 @@ def _position_lines(line: Json | None) -> Iterator[str]:
         return
     where = f"in Queue {line['queue']}" if line["queue"] else "among the jobs in no Queue"
     yield f"{line['position']} of {line['length']} {where}"
-    yield from (f"ahead: {_describe_unit(each)}" for each in line["ahead"])
+    yield from (f"ahead: {describe_unit(each)}" for each in line["ahead"])
     if more := line["position"] - 1 - len(line["ahead"]):
         yield f"ahead: {more} more"
     if line["queuesAhead"]:
@@ -216,7 +193,7 @@ def _placement_lines(found: Json) -> Iterator[str]:
         yield line
 
 
-def _first_rows(lines: Iterable[str]) -> list[str]:
+def first_rows(lines: Iterable[str]) -> list[str]:
     every = list(lines)
     if len(every) <= _ROWS_SHOWN:
         return every

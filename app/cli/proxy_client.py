@@ -6,8 +6,7 @@ The user's own credentials end at the API server. Berth gets a token that is goo
 import json
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from typing import Any
+from contextlib import asynccontextmanager
 from urllib.parse import quote
 
 from app.cli.client import TIMEOUT_SECONDS, Query, RefusedError, Target, error_in
@@ -89,24 +88,6 @@ class ProxyClient:
             }
             words = f"cannot reach Berth through the Service {self._service}: {error}"
             raise UserError("; ".join(filter(None, (words, advice.get(error.status))))) from None
-
-    async def eviction_event(self, namespace: str, pod: str) -> dict[str, Any] | None:
-        path, query = (
-            f"/api/v1/namespaces/{quote(namespace, safe='')}/events",
-            f"involvedObject.name={pod},source=berth",
-        )
-        with suppress(ApiError):
-            events = json.loads(
-                await self._client.request("GET", path, query={"fieldSelector": query})
-            )["items"]
-            evictions = (
-                each
-                for each in events
-                if each.get("message", "").startswith("evicted: ")
-                or each.get("reason") == "Preempted"
-            )
-            return max(evictions, key=lambda each: each.get("lastTimestamp") or "", default=None)
-        return None
 
 
 def _without_a_token(failure: ApiError | None) -> str:

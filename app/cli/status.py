@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from app.cli import printing
 from app.cli.client import Target, request_json
 from app.cli.connect import connect
 from app.cli.options import AsJson, Context, Kubeconfig, Service, SnapshotConfig, SnapshotFile, Url
 from app.cli.printing import print_reply
+from app.cli.status_printing import print_status
 
 
 def status(
@@ -28,7 +28,7 @@ def status(
         async with connect(Target(kubeconfig, context, service, url, snapshot, config)) as berth:
             return await request_json(berth, "/status", {"limit": limit})
 
-    print_reply(asyncio.run(run()), printing.print_status, as_json)
+    print_reply(asyncio.run(run()), print_status, as_json)
 
 
 def ui(

@@ -21,10 +21,13 @@ _OWNERS_KEYS = frozenset(
     {
         *(names.QUEUE, names.PREEMPTIBLE, KAI_QUEUE, names.MOVABLE, names.GANG_SIZE),
         *(names.TOPOLOGY_REQUIRED, names.TOPOLOGY_PREFERRED, names.RUNTIME),
+        *(names.PAUSED, names.PRIORITY_CLASS),
     }
 )
 """The keys that are read on a workload too. The others are read only on a pod."""
-_LABELS = frozenset({names.QUEUE, names.PREEMPTIBLE, KAI_QUEUE, names.TAS_POLICY})
+_LABELS = frozenset(
+    {names.QUEUE, names.PREEMPTIBLE, names.PRIORITY_CLASS, KAI_QUEUE, names.TAS_POLICY}
+)
 """The keys that are labels. The others are annotations, but `berth.dev/data` may be either."""
 _KEYS = frozenset(
     {
@@ -37,6 +40,8 @@ _WRITTEN_BY_BERTH = frozenset(
     {
         *names.BINDING_ANNOTATIONS,
         names.QUEUED_AT,
+        names.REPLACES_IDLE,
+        names.USER,
         names.GANG_MINIMUM,
         names.DETACHED,
         names.WAKE,
@@ -99,7 +104,7 @@ def mistakes_in_owner(
         if templates and meant and meant not in _OWNERS_KEYS:
             yield f"{_ignored(entry, meant)} on the pod template"
         elif found := _misuse(entry, metadata) or _odd_flag(
-            entry, names.PREEMPTIBLE, names.MOVABLE
+            entry, names.PREEMPTIBLE, names.MOVABLE, names.PAUSED
         ):
             yield found
     for each in templates if entries else ():
@@ -183,7 +188,7 @@ def _odd_value(entry: _Entry, pod: Metadata) -> str:
         return f"annotation {entry.key} is {value}, which is {value} MiB; for GiB write {value}Gi"
     if entry.key == fractions.MPS and not fractions.asks_for_share(pod.annotations):
         return f"annotation {entry.key} does nothing without a share"
-    return _odd_flag(entry, names.MOVABLE, fractions.MPS)
+    return _odd_flag(entry, names.MOVABLE, names.PAUSED, fractions.MPS)
 
 
 def _not_scheduled(entry: _Entry, scheduler: str, scheduler_names: Sequence[str]) -> str:

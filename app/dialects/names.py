@@ -13,7 +13,11 @@ QUEUE = "berth.dev/queue"
 PREEMPTIBLE = "berth.dev/preemptible"
 MOVABLE = "berth.dev/movable"
 RUNTIME = "berth.dev/runtime"
+PAUSED = "berth.dev/paused"
+PRIORITY_CLASS = "berth.dev/priority-class"
+USER = "berth.dev/user"
 QUEUED_AT = "berth.dev/queued-at"
+REPLACES_IDLE = "berth.dev/replaces-idle"
 GANG_MINIMUM = "berth.dev/gang-minimum-met"
 DETACHED = "berth.dev/detached"
 NUMA = "berth.dev/numa"
@@ -34,6 +38,7 @@ MIRROR = "kubernetes.io/config.mirror"
 
 ADMISSION = "berth.dev/admission"
 RECORDED_RUNTIME = "berth.dev/recorded-runtime"
+RECORDED_PRIORITY = "berth.dev/recorded-priority"
 GPUS = "berth.dev/gpus"
 UUIDS = "berth.dev/gpu-uuids"
 VISIBLE = "berth.dev/visible-devices"
@@ -47,7 +52,7 @@ ENFORCEMENT = "berth.dev/gpu-enforcement"
 NRI_PREFIX = "nvidia.cdi.k8s.io/container."
 """With a container's name: the annotation from which the toolkit's NRI plugin takes its devices."""
 BINDING_ANNOTATIONS = (
-    *(ADMISSION, RECORDED_RUNTIME, GPUS, UUIDS, VISIBLE, HOLDER_PODS),
+    *(ADMISSION, RECORDED_RUNTIME, RECORDED_PRIORITY, GPUS, UUIDS, VISIBLE, HOLDER_PODS),
     *(SHARE, PORTION, MPS_THREADS, MPS_MEMORY, HAMI_MEMORY, ENFORCEMENT),
 )
 """The annotations that only a Binding of Berth's may write."""

@@ -34,6 +34,15 @@ def status_of(figures: QueueStatus, mistakes: str, observed: Json, now: float) -
     problems = {"Ready": figures.not_ready, "QuotaCovered": figures.overcommitted}
     problems["SpecPlausible"] = QueueCondition(LIKELY_MISTAKE, mistakes) if mistakes else None
     problems |= {"WithinLimits": figures.over_limit, "SupplyIntact": figures.short_supply}
+    if use := figures.budget:
+        status["budget"] = {
+            "usedGpuHours": f"{use.gpu_hours:.10g}",
+            "renewsAt": timestamp(use.renews_at),
+        }
+        low = QueueCondition("BudgetSpent" if use.is_spent else "BudgetLow", f"it {use.words}")
+        problems["BudgetSufficient"] = low if use.is_low else None
+    elif "budget" in observed:
+        status["budget"] = None
     status["conditions"] = [condition_of(*each, observed, now) for each in problems.items()]
     return status
 

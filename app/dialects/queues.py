@@ -15,7 +15,15 @@ from app.dialects.decoding.quantity import parse_quantity
 from app.dialects.decoding.values import dig, read_duration, text
 from app.dialects.names import GPU_RESOURCE
 from extender.model.constraints import Requirement
-from extender.model.queue import MODEL_PREFIX, UNLIMITED, JobOrder, NamespaceRule, Queue
+from extender.model.queue import (
+    MODEL_PREFIX,
+    UNLIMITED,
+    BudgetPeriod,
+    GpuBudget,
+    JobOrder,
+    NamespaceRule,
+    Queue,
+)
 from extender.model.resources import CPU, GPU, MEMORY, MILLI
 from extender.model.text import closest_name
 
@@ -31,6 +39,7 @@ _KAI_UNITS = {GPU: MILLI, CPU: 1, MEMORY: 1_000_000}
 _FIELDS = (
     *("parent", "quota", "limit", "weight", "priority", "minRuntime"),
     *("defaultRuntime", "maxRuntime", "order", "namespaces", "namespaceSelector"),
+    *("limitPerUser", "budget", "reclaimIdleAfter"),
 )
 _OPERATORS = {"In": True, "NotIn": True, "Exists": False, "DoesNotExist": False}
 """A selector's operators, with whether each takes values."""
@@ -93,6 +102,9 @@ def _berth(queue: Queue, spec: dict[str, Any]) -> Queue:
         queue,
         quota=quota,
         limit=_amounts(spec, "limit"),
+        limit_per_user=_amounts(spec, "limitPerUser"),
+        budget=None if spec.get("budget") is None else _budget(spec),
+        reclaim_idle_after_seconds=_runtime(spec, "reclaimIdleAfter", may_be_zero=False) or 0,
         weight=_weight(spec, "weight", absent=1),
         preempt_after_seconds=runtime,
         reclaim_after_seconds=runtime,
@@ -101,6 +113,17 @@ def _berth(queue: Queue, spec: dict[str, Any]) -> Queue:
         order=_order(spec),
         namespaces=_namespace_rule(spec),
     )
+
+
+def _budget(spec: dict[str, Any]) -> GpuBudget:
+    given = spec["budget"]
+    if not isinstance(given, dict) or given.keys() - {"period"} != {"gpuHours"}:
+        raise ValueError("spec.budget has gpuHours, and may have a period")
+    if (hours := float(_number(spec, "budget.gpuHours", absent=-1))) < 0:
+        raise ValueError("spec.budget.gpuHours must be 0 or more")
+    if (period := text(given, "period") or BudgetPeriod.MONTH) not in list(BudgetPeriod):
+        raise ValueError(f"spec.budget.period is {period[:40]!r}; use {', '.join(BudgetPeriod)}")
+    return GpuBudget(hours, BudgetPeriod(period))
 
 
 def _namespace_rule(spec: dict[str, Any]) -> NamespaceRule | None:

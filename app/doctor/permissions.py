@@ -119,8 +119,9 @@ def _of_its_flags(installed: Installation) -> Iterator[_Permission]:
     if lease := installed.lease:
         verbs = f"get update {_READ}" if installed.deployment else _READ
         yield _Permission(verbs, "leases.coordination.k8s.io", *lease.split("/"))
-        run_times = f"{installed.settings.scheduler_names[0]}-run-times"
-        yield _Permission("get patch", "configmaps", lease.split("/")[0], run_times)
+        for record in ("run-times", "evictions", "usage", "usage-0"):
+            name = f"{installed.settings.scheduler_names[0]}-{record}"
+            yield _Permission("get patch", "configmaps", lease.split("/")[0], name)
     if secret := installed.flag("--webhook-secret"):
         hooks = "mutatingwebhookconfigurations.admissionregistration.k8s.io"
         yield _Permission("get update", "secrets", *secret.split("/"))

@@ -16,9 +16,11 @@ from app.http.dry_run.routes import add_dry_run
 from app.http.explain.routes import add_explain
 from app.http.openapi import add_openapi
 from app.http.questions import require_sync
+from app.http.status.jobs import add_jobs
 from app.http.status.nodes import add_node_status
 from app.http.status.page import add_page
 from app.http.status.routes import add_status
+from app.http.status.usage import add_usage
 from app.http.verbs import add_verbs
 from app.http.wire import BadRequestError, json_response
 from app.runtime.runtime import Runtime
@@ -51,7 +53,8 @@ def build_read_only_api(runtime: Runtime) -> FastAPI:
 
 
 def _add_read_only_routes(api: FastAPI, runtime: Runtime, home: str) -> None:
-    for add in (add_explain, add_dry_run, add_status, add_node_status, _add_snapshot, _add_probes):
+    questions = (add_explain, add_dry_run, add_status, add_node_status, add_jobs, add_usage)
+    for add in (*questions, _add_snapshot, _add_probes):
         add(api, runtime)
     add_page(api)
 

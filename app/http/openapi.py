@@ -10,6 +10,7 @@ import msgspec
 from fastapi import FastAPI, Response
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.openapi.utils import get_openapi
+from fastapi.staticfiles import StaticFiles
 
 from app.dialects import names
 from app.runtime.runtime import Runtime
@@ -77,7 +78,16 @@ def add_openapi(api: FastAPI, runtime: Runtime) -> None:
 
     @api.get("/docs", include_in_schema=False)
     async def page() -> Response:
-        return get_swagger_ui_html(openapi_url="openapi.json", title=f"{api.title} - Swagger UI")
+        return get_swagger_ui_html(
+            openapi_url="openapi.json",
+            title=f"{api.title} - Swagger UI",
+            swagger_js_url="docs/swagger-ui-bundle.js",
+            swagger_css_url="docs/swagger-ui.css",
+            swagger_favicon_url="docs/favicon.png",
+            swagger_ui_parameters={"validatorUrl": None},
+        )
+
+    api.mount("/docs", StaticFiles(packages=[("fastapi_offline", "static")]))
 
 
 def _describe(api: FastAPI, runtime: Runtime) -> _Json:
@@ -98,7 +108,9 @@ def _describe(api: FastAPI, runtime: Runtime) -> _Json:
     by_name["responses"]["404"] = _response("There is no such pod.", _ERROR)
     paths["/snapshot"]["get"]["responses"]["429"] = _response("Another is being taken.", _ERROR)
     asked = [paths[path]["post"] for path in ("/explain", "/dry-run")]
-    asked += [paths[path]["get"] for path in ("/status", "/status/nodes", "/snapshot")]
+    asked += [
+        paths[path]["get"] for path in ("/status", "/status/nodes", "/jobs", "/usage", "/snapshot")
+    ]
     for operation in (by_name, *asked):
         operation["responses"].pop("422", None)
         operation["responses"]["400"] = _response("The request cannot be read.", _ERROR)

@@ -38,6 +38,6 @@ async def path_of(client: KubeClient, kind: GroupKind) -> str:
         root = f"/apis/{version}"
         served = msgspec.json.decode(await client.request("GET", root), type=_Resources)
         for resource in served.resources:
-            if resource.kind == kind.name and "/" not in resource.name:
+            if resource.kind.lower() == kind.name.lower() and "/" not in resource.name:
                 return f"{root}/{resource.name}"
     raise ApiError(404, f"{kind} is not served")

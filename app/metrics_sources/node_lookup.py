@@ -6,7 +6,7 @@ from functools import cached_property
 
 from msgspec import Struct, field
 
-from extender.model.gpu_health import GpuId
+from extender.model.gpus import GpuId
 from extender.model.node import Node
 
 _PORT = re.compile(r"(?:\[(.+)\]|([^:]+)):[0-9]+")
@@ -21,10 +21,19 @@ class SeriesLabels(Struct, frozen=True, gc=False):
     instance: str = ""
     namespace: str = ""
     pod: str = ""
+    exported_namespace: str = ""
+    exported_pod: str = ""
+    """The exporter's own label, where Prometheus has given `pod` to the exporter's pod."""
     gpu: str = ""
     uuid: str = field(default="", name="UUID")
     xid: str = ""
     """The error code that the series counts."""
+
+    @property
+    def pod_key(self) -> str:
+        if self.exported_pod:
+            return f"{self.exported_namespace or self.namespace}/{self.exported_pod}"
+        return f"{self.namespace}/{self.pod}" if self.pod else ""
 
     @property
     def gpu_id(self) -> GpuId:

@@ -19,7 +19,7 @@ from app.files import read_text
 from app.kube.proxies import proxy_for
 from app.metrics_sources.node_lookup import NodeLookup, SeriesLabels
 from app.metrics_sources.replies import SourceError, decode_in_batches, source_timeout
-from extender.model.gpu_health import GpuId
+from extender.model.gpus import GpuId
 from extender.model.telemetry import PollErrorCause
 from extender.telemetry.readings import Floats, Poll
 
@@ -120,6 +120,17 @@ class Prometheus:
                     key = f"{lookup.node_of(labels)}/{labels.namespace}/{labels.pod}".lstrip("/")
                     used[key] = used.get(key, 0) + float(sample.value[1])
         return used
+
+    async def gpus(self, query: str, lookup: NodeLookup) -> list[tuple[str, GpuId, str]]:
+        """Return the node, the GPU and any pod of each series that names the first two."""
+        found = []
+        with _reading():
+            series = _unless_partial(*await self._ask("query", query, self._timeout_seconds))
+            async for samples in decode_in_batches(series, _Sample):
+                for labels in (sample.metric for sample in samples):
+                    if (node := lookup.node_of(labels)) and labels.gpu_id.is_known:
+                        found.append((node, labels.gpu_id, labels.pod_key))
+        return found
 
     async def over_time(
         self, query: str, steps: QueryRange, lookup: NodeLookup

@@ -37,6 +37,14 @@ _WITH_TEMPLATES = (
     "ray.io",
 )
 """API groups whose workloads are all sent, as a condition cannot reach their pod templates."""
+_BY_A_CONTROLLER = (
+    "has(object.metadata.ownerReferences)"
+    " && (request.userInfo.username == 'system:kube-controller-manager'"
+    " || 'system:masters' in request.userInfo.groups"
+    " || request.userInfo.username.startsWith('system:serviceaccount:')"
+    " && !request.userInfo.username.startsWith('system:serviceaccount:' + request.namespace + ':'))"
+)
+"""A Deployment's ReplicaSets are left alone, as their controller would undo any change."""
 _ADD_TO_CONTAINERS = ("pods", "debuggers")
 """The webhooks that must see what a later one adds."""
 _IS_EDITED = "request.operation == 'CREATE'" + "".join(
@@ -84,7 +92,7 @@ def webhook_config(url: str, authority: bytes, settings: Settings) -> dict[str, 
         ),
         "records": (
             [_rule("", ["pods"], "UPDATE")],
-            f"{_list(names.BINDING_ANNOTATIONS)}.exists(k, {differs})"
+            f"{_list((*names.BINDING_ANNOTATIONS, names.USER))}.exists(k, {differs})"
             f" || oldObject.metadata.?annotations[?'{names.HOLDER_PODS}'].hasValue()"
             " && [object, oldObject].exists(o, o.metadata.?annotations.orValue({})"
             f".exists(k, k.startsWith('{names.NRI_PREFIX}') && {differs}))",
@@ -109,9 +117,15 @@ def webhook_config(url: str, authority: bytes, settings: Settings) -> dict[str, 
             ],
             f"{_is_ours(_TEMPLATE, settings)} || {_is_marked(_TEMPLATE)} || {_is_marked('object')}",
         ),
+        "replicasets": (
+            [_rule("apps", ["replicasets"], "CREATE", "UPDATE")],
+            f"({_is_ours('object.spec.template', settings)} || {_is_marked('object')})"
+            f" && !({_BY_A_CONTROLLER})",
+        ),
         "workloads": (
             [_rule(*each, "CREATE", "UPDATE", version="*") for each in _custom_kinds(settings)],
-            f"(request.resource.group in {_list(_WITH_TEMPLATES)} || {_is_marked('object')})"
+            f"(request.operation == 'CREATE' || request.resource.group in {_list(_WITH_TEMPLATES)}"
+            f" || {_is_marked('object')})"
             f" && ({_IS_EDITED})",
         ),
         "queues": ([_rule("berth.dev", ["queues"], "CREATE", "UPDATE", version="*")], _IS_EDITED),

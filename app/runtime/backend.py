@@ -16,6 +16,12 @@ class Backend(Protocol):
     def not_ready_reason(self) -> str:
         """Say why the index may be behind, or return ""."""
 
+    def usage_trouble(self) -> str:
+        """Say why the GPU time that is counted is not stored, or return ""."""
+
+    def view_time(self) -> float | None:
+        """Return the Unix time as of which the cluster is known, or None if a file does not say."""
+
     def may_evict(self) -> bool:
         """Say whether all that Berth knows is current enough to end a pod on."""
 

@@ -18,6 +18,8 @@ async def run_cycles(runtime: Runtime) -> None:
         runtime.cycle_wanted.clear()
         runtime.sync_clock()
         try:
+            is_live = not runtime.backend.not_ready_reason()
+            runtime.scheduler.set_pods_watched(runtime.now(), is_live=is_live)
             if runtime.leadership.standby_reason():
                 runtime.scheduler.run_standby_cycle(runtime.now())
             else:

@@ -8,7 +8,7 @@ wait for a gang are failed whenever the Lease is in doubt. Losing the Lease is h
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -25,13 +25,17 @@ _RETRY_SECONDS = 0.5
 
 
 async def lead_when_due(
-    runtime: Runtime, informers: Sequence[Informer[Any]], is_listed: Callable[[], bool]
+    runtime: Runtime,
+    informers: Sequence[Informer[Any]],
+    is_listed: Callable[[], bool],
+    read_records: Callable[[], Awaitable[None]],
 ) -> None:
     scheduler, follower = runtime.scheduler, runtime.leadership
     await runtime.changed.wait_while(lambda: not is_listed())
-    scheduler.mark_listed()
+    scheduler.mark_listed(runtime.now())
     if isinstance(follower, LeaseFollower):
         await _take_over(follower, informers)
+    await read_records()
     scheduler.mark_synced(runtime.now())
     runtime.flush()
     while isinstance(follower, LeaseFollower):

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from app.kube.leadership import LeaseName, ShadowMode
+from app.metrics_sources.idle_poller import IdlePoller
 from app.metrics_sources.metric_poller import MetricPoller
 from app.metrics_sources.prometheus import Endpoint, Prometheus
 from app.metrics_sources.prometheus_usage import PrometheusUsage
@@ -58,6 +59,8 @@ class Wiring:
             if not runtime.clock_is_frozen:
                 sources = MetricSources(settings.telemetry, prometheus, custom_metrics)
                 runtime.spawn(MetricPoller(runtime, sources).run())
+                if prometheus:
+                    runtime.spawn(IdlePoller(runtime, prometheus).run())
                 if usage and runtime.scheduler.colocation.has_pools:
                     runtime.spawn(UsagePoller(runtime, usage).run())
                 runtime.spawn(run_cycles(runtime))
@@ -87,8 +90,10 @@ class Wiring:
             namespace, name = self.status_service
             target = f"{name}:{STATUS_PORT_NAME}"
             runtime.reviewer = Reviewer(client, TOKEN_AUDIENCE, namespace, target)
-        runtime.backend = backend = ClusterBackend(runtime, client)
-        backend.start(self.lease.namespace if self.lease else self.settings.holder_namespace)
+        home = self.lease.namespace if self.lease else self.settings.holder_namespace
+        runtime.backend = backend = ClusterBackend(runtime, client, home)
+        backend.start()
+        stack.push_async_callback(backend.store_records)
         runtime.spawn(collect_survivors_rarely())
         if self.certificate:
             runtime.spawn(maintain_certificate(client, runtime.metrics, self.certificate))

@@ -12,7 +12,7 @@ from app.runtime.runtime import Runtime
 from app.snapshot.format import Snapshot, read_snapshot
 from app.snapshot.load import SnapshotLoader, put_pod
 from extender.model.pod import Pod
-from extender.scheduler import Binding, DeleteHolderPod, Evict, PodAction, RecordEvent
+from extender.scheduler import Binding, DeleteHolderPod, Evict, PodAction, RecordEvent, Scheduler
 
 
 class SnapshotBackend:
@@ -29,6 +29,7 @@ class SnapshotBackend:
             runtime.freeze_clock(memory.taken_at)
         loader = SnapshotLoader(runtime, snapshot)
         self._objects, self._pods = loader.objects, loader.pods
+        self._view_time = snapshot.memory.taken_at if snapshot.memory else _latest_time(scheduler)
         scheduler.mark_from_snapshot(runtime.now())
         try:
             if memory:
@@ -38,6 +39,13 @@ class SnapshotBackend:
 
     def not_ready_reason(self) -> str:
         return ""
+
+    def usage_trouble(self) -> str:
+        return "a snapshot has no records of usage, so this is only what its pods show"
+
+    def view_time(self) -> float | None:
+        runtime = self._runtime
+        return runtime.now() if runtime.clock_is_frozen else self._view_time
 
     def may_evict(self) -> bool:
         return False
@@ -78,3 +86,10 @@ class SnapshotBackend:
         """Delete a holder pod. The other requests are for readers that a snapshot does not have."""
         if isinstance(action, DeleteHolderPod):
             self._runtime.scheduler.remove_pod(action.holder_pod.uid, self._runtime.now())
+
+
+def _latest_time(scheduler: Scheduler) -> float | None:
+    """Return the last thing that a pod's own times show to have happened."""
+    pods = scheduler.pods.by_uid.values()
+    # `since` is rounded up.
+    return max((max(pod.created, pod.since - 1, pod.finished) for pod in pods), default=0) or None

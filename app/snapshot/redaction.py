@@ -44,7 +44,7 @@ _ANNOTATIONS = (
     "volcano.sh/task-spec",
     *STORAGE_ANNOTATIONS,
 )
-_CONDITIONS = ("PodScheduled", "PodResizePending", "Ready")
+_CONDITIONS = ("DisruptionTarget", "PodScheduled", "PodResizePending", "Ready")
 _DIGEST_KEY = secrets.token_bytes(32)
 """It is never saved, so that a guess at what was digested cannot be checked."""
 

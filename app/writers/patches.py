@@ -5,7 +5,7 @@ import logging
 from datetime import UTC, datetime
 
 from app.dialects.decoding.times import timestamp
-from app.dialects.names import GANG_MINIMUM, GPUS, QUEUED_AT, WAKE
+from app.dialects.names import GANG_MINIMUM, GPUS, QUEUED_AT, REPLACES_IDLE, WAKE
 from app.dialects.workloads.recorded_minimums import format_minimums
 from app.kube.client import ApiError, KubeClient, WithheldError, pod_path
 from app.metrics import Metrics
@@ -28,6 +28,8 @@ class Patcher:
             "event": asyncio.Semaphore(_CONCURRENT_EVENTS),
             "status": asyncio.Semaphore(1),
             "run_times": asyncio.Semaphore(1),
+            "evictions": asyncio.Semaphore(1),
+            "usage": asyncio.Semaphore(1),
             "label": asyncio.Semaphore(1),
             "loan": asyncio.Semaphore(1),
             "gate": asyncio.Semaphore(_CONCURRENT_WAKES),
@@ -87,7 +89,8 @@ class Patcher:
         await self.annotate("correction", pod, {GPUS: format_mask(gpus)})
 
     async def record_queue_time(self, pod: Pod) -> None:
-        await self.annotate("place", pod, {QUEUED_AT: timestamp(pod.queued)})
+        idle = {REPLACES_IDLE: "true"} if pod.replaces_idle else {}
+        await self.annotate("place", pod, {QUEUED_AT: timestamp(pod.queued)} | idle)
 
     async def record_minimums(self, pod: Pod) -> None:
         await self.annotate("minimum", pod, {GANG_MINIMUM: format_minimums(pod.recorded_minimums)})

@@ -21,10 +21,12 @@ from extender.diagnosis.funnel import Funnel
 from extender.diagnosis.messages.blockers import (
     kube_scheduler_blocker,
     not_tried_blocker,
+    paused_blocker,
     refusal_blocker,
 )
 from extender.diagnosis.messages.gang_notes import gang_notes
 from extender.diagnosis.messages.gpu_health import gpus_lacking_notes
+from extender.diagnosis.messages.job_notes import idle_notes, waiting_notes
 from extender.diagnosis.messages.placed import charge_notes, placed_words
 from extender.diagnosis.messages.run_times import backfill_notes, overrun_notes
 from extender.diagnosis.messages.shortage import shortage_of
@@ -74,8 +76,10 @@ def diagnosis_of(
         found.notes += gang_notes(state, pod, now)
         found.notes += charge_notes(state, outcome)
         found.notes += overrun_notes(state, pod, now)
+        found.notes += idle_notes(state, pod, now)
         return found
     found = _pending(state, assessment, now, depth)
+    found.notes += waiting_notes(state, pod)
     found.notes += gang_notes(state, pod, now)
     if pod.refused_by is not RefusedBy.NOBODY and not is_left_to_berth(state, assessment.pending):
         found.notes.append(f"it names the scheduler {pod.scheduler}, which has not asked Berth")
@@ -92,6 +96,8 @@ def short_of_room(
 ) -> Diagnosis:
     """Say what a job is short of, and what would start it. Berth's own preemption comes first."""
     job, shortfall = no_room.job, no_room.shortfall
+    if shortfall.rejection and shortfall.rejection.refusal is Refusal.PAUSED:
+        return paused_blocker(job.pods)
     funnel = Funnel(state, job.example(shortfall.key), shortfall.key, job.peers)
     cause, sentence, stages = shortage_of(state, job, shortfall, funnel, now)
     suggestions, notes = [], []

@@ -29,12 +29,19 @@ class NameLookup:
         gangs: Set[str] = frozenset(),
         owners: Set[str] = frozenset(),
     ) -> list[Decision]:
-        """Return the evictions of these pods, gangs or controllers (by UID), latest first."""
+        """Return the evictions of these pods, gangs or controllers (by UID), latest first.
+
+        A workload is named as its gang would be.
+        """
         return [
             each
             for each in reversed(self._state.journal.evictions.values())
             if each.deed is DecisionKind.EVICTED
-            and (each.pod in pods or each.gang in gangs or (each.owner and each.owner in owners))
+            and (
+                each.pod in pods
+                or not gangs.isdisjoint((each.gang, each.workload))
+                or (each.owner and each.owner in owners)
+            )
         ]
 
     def similar_name(self, namespace: str, name: str) -> str | None:

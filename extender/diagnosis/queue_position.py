@@ -1,11 +1,15 @@
 """Which units wait, and where one of them stands in the order in which they are tried."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from functools import cache, partial
+from itertools import takewhile
+from operator import itemgetter
 from typing import NamedTuple
 
 from extender.diagnosis.result import Diagnosis, SchedulingStatus
 from extender.engine.ownership import is_left_to_berth
+from extender.engine.priority_labels import set_priority
 from extender.engine.run_times import deferral_of
 from extender.index.allocations import AllocationState
 from extender.model.pod import Pod, Rank
@@ -14,6 +18,9 @@ from extender.queues.order import QueueKey, QueueOrder
 from extender.queues.usage import QuotaCharge
 from extender.state.gangs import Gang
 from extender.state.state import SchedulerState
+
+_Order = tuple[int, int, Rank]
+"""Minus the priority in the Queue, how far beyond its gang's minimum a unit is, and its rank."""
 
 _SHOWN = 5
 
@@ -75,17 +82,34 @@ def queue_position(state: SchedulerState, key: str, pods: Iterable[Pod]) -> Queu
     ]
     surplus_of = cache(partial(Gang.next_surplus, held=state.index.holds.keys()))
 
-    def order(unit: WaitingUnit) -> tuple[int, int, Rank]:
+    def order(unit: WaitingUnit) -> _Order:
         gang, rank = state.store.gang_of(unit.first), _rank_of(state, unit)
-        return rank[0], surplus_of(gang) if gang and gang is not unit.gang else 0, rank
+        is_set = set_priority(state, unit.first) is not None
+        surplus = surplus_of(gang) if gang and gang is not unit.gang else 0
+        return -unit.first.queue_priority if is_set else rank[0], surplus, rank
 
     others.sort(key=order)
-    in_queue = [each for each in others if each.queue == own.queue]
-    ahead = [each for each in in_queue if order(each) < order(own)]
+    in_queue = _in_turns(state, [*(each for each in others if each.queue == own.queue), own], order)
+    ahead = list(takewhile(lambda each: each is not own, in_queue))
     heads = {each.queue: each for each in reversed(others) if each.queue}
     heads[own.queue] = ahead[0] if ahead else own
     before = _queues_before(state, heads, own.queue) if own.queue else []
-    return QueuePosition(own.queue, len(ahead) + 1, len(in_queue) + 1, ahead[:_SHOWN], before)
+    return QueuePosition(own.queue, len(ahead) + 1, len(in_queue), ahead[:_SHOWN], before)
+
+
+def _in_turns(
+    state: SchedulerState, units: list[WaitingUnit], order: Callable[[WaitingUnit], _Order]
+) -> list[WaitingUnit]:
+    """Sort one Queue's units as they would start: of one priority, each user's first, and so on."""
+    rounds, keyed = Counter[tuple[int, int, str]](), []
+    for (priority, surplus, rank), unit in sorted(
+        ((order(e), e) for e in units), key=itemgetter(0)
+    ):
+        user = unit.first.traits.user if unit.queue else ""
+        rounds[priority, surplus, user] += 1
+        turn = rounds[priority, surplus, user], state.scheduling_queue.turns.last(unit.queue, user)
+        keyed.append(((priority, surplus, turn, rank[1:]), unit))
+    return [unit for _, unit in sorted(keyed, key=itemgetter(0))]
 
 
 def _rank_of(state: SchedulerState, unit: WaitingUnit) -> Rank:
@@ -114,7 +138,7 @@ def is_queueable(state: SchedulerState, pod: Pod) -> bool:
 
 def _queues_before(state: SchedulerState, heads: dict[str, WaitingUnit], own: str) -> list[str]:
     """Return the queues that would be served before `own`, given the first unit of each."""
-    order, names, before = QueueOrder(state.fair_share), {}, []
+    order, names, before = QueueOrder(state.fair_share, state.scheduling_queue.turns), {}, []
     for queue, head in heads.items():
         pod, slot = head.first, order.open(0)
         need: QuotaCharge = {

@@ -43,6 +43,6 @@ def _ends_overruns(state: SchedulerState, reservation: StarvationReservation) ->
     """Say whether the reservation's job could have a pod evicted that stays past its time."""
     return not why_never_evicts(state, reservation.members) and all(
         pod.since + pod.traits.preemption_delay_seconds <= reservation.expected_at
-        and not pod.replaces_overrun
+        and not pod.has_lost_place
         for pod in reservation.members
     )

@@ -2,11 +2,13 @@
 
 from msgspec.structs import replace
 
+from extender.engine.accounting import note_run
 from extender.engine.allocate.expected_members import note_loss
 from extender.engine.devices.holder_pods import delete_idle_holder_pods, note_holder_pod
 from extender.engine.devices.observed import note_binding
 from extender.engine.evict.evictor import note_eviction_progress
 from extender.engine.evict.start_timeouts import watch_start
+from extender.engine.idle_gpus import note_containers_started
 from extender.engine.lifecycle import (
     drop_broken_plans,
     finish,
@@ -53,6 +55,8 @@ def put_bound_pod(state: SchedulerState, pod: Pod, now: float) -> None:
         # It may be the neighbour that a pod waits for, or even out a spread.
         state.scheduling_queue.activate_all()
     drop_broken_plans(state, pod.node)
+    note_run(state, pod, now)
+    note_containers_started(state, old, pod, now)
     learn_run_time(state, old, pod, now)
     if old and old.gang != pod.gang:
         review_gangs(state, old)
@@ -86,6 +90,7 @@ def review_terminating_pods(state: SchedulerState, now: float) -> None:
         allocation = state.index.allocations[uid]
         if (abandoned := _is_abandoned(state, allocation.pod, now)) != allocation.abandoned:
             state.index.put(replace(allocation, abandoned=abandoned))
+            note_run(state, allocation.pod, now)
             on_allocation_freed(state, allocation, now)
             state.scheduling_queue.activate_all()
 

@@ -6,6 +6,7 @@ bounded, as the verbs wait for it.
 
 from functools import cache
 
+from extender.engine.accounting import review_accounting
 from extender.engine.admission import review_admissions
 from extender.engine.advance_reservations.review import review_advance_reservations
 from extender.engine.allocate.allocate import allocate, awaits_search
@@ -44,6 +45,7 @@ def run_standby_cycle(state: SchedulerState, now: float) -> None:
     """Run the steps that decide nothing, which a replica needs whether or not it leads."""
     state.cycle_at = now
     prune(state, now)
+    review_accounting(state, now)
 
 
 def run_cycle(state: SchedulerState, now: float, *, watches_live: bool = True) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Hashable
 from msgspec.structs import replace
 
 from extender.engine.backfill import enforced_seconds
+from extender.engine.priority_labels import set_priority
 from extender.model.pod import Pod
 from extender.model.refusal import Refusal
 from extender.queues.order import QueueKey
@@ -59,6 +60,9 @@ def queue_key_of(state: SchedulerState, unit: Unit, member: PendingPod) -> Queue
         own_line,
         pod.traits.runtime_seconds,
         enforced_seconds(state, pod),
+        pod.traits.user if state.queues.queue_node_of(pod) else "",
+        None if set_priority(state, pod) is None else pod.queue_priority,
+        pod.traits.paused,
     )
 
 
@@ -82,6 +86,7 @@ def _equivalence_class(state: SchedulerState, pending: PendingPod) -> Hashable:
         pod.priority,
         pod.gang and pod.gang.topology_requests,
         (pod.unevaluated, pending.vouched),
-        (pod.replaces_overrun, pod.traits.preemption_delay_seconds, pod.traits.deadline_seconds),
+        (pod.has_lost_place, pod.replaces_idle),
+        (pod.traits.preemption_delay_seconds, pod.traits.deadline_seconds),
         pod.unresolvable,
     )

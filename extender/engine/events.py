@@ -7,6 +7,9 @@ equals one rebuilt from scratch, and every hold that it broke on its own node is
 from collections.abc import Mapping, Set
 from functools import cache
 
+from msgspec.structs import replace
+
+from extender.engine.accounting import note_run, review_accounting, watch_pods
 from extender.engine.advance_reservations.review import review_advance_reservations
 from extender.engine.allocate.expected_members import note_loss
 from extender.engine.allocate.withheld_nodes import forget_node
@@ -17,7 +20,15 @@ from extender.engine.devices.claim_repairs import (
 )
 from extender.engine.devices.claims import note_claims
 from extender.engine.devices.observed import note_node_report
-from extender.engine.lifecycle import drop_broken_plans, drop_plan, finish, review_node
+from extender.engine.idle_gpus import put_gpu_activity
+from extender.engine.lifecycle import (
+    drop_broken_plans,
+    drop_plan,
+    finish,
+    recall_turns,
+    review_node,
+)
+from extender.engine.ownership import comes_through_berth
 from extender.engine.pending_pods import consider, put_pending_pod
 from extender.engine.run_times import learn_run_time
 from extender.engine.store_updates import as_known, review_gangs
@@ -33,9 +44,14 @@ from extender.state.state import SchedulerState
 def put_node(state: SchedulerState, node: Node) -> None:
     old = state.index.nodes.get(node.name)
     state.devices.sharing_suspended.pop(node.name, None)
-    node = with_foreign_claims_marked(state, node)
-    if node == old:
-        return
+    activity = node.gpu_activity
+    node = with_foreign_claims_marked(state, replace(node, gpu_activity=None) if activity else node)
+    if node != old:
+        _change_node(state, old, node)
+    put_gpu_activity(state, node.name, activity, state.cycle_at, by_agent=True)
+
+
+def _change_node(state: SchedulerState, old: Node | None, node: Node) -> None:
     state.index.put_node(node)
     if old is None and state.listed:
         state.backlog.node_joined(state.cycle_at)
@@ -59,6 +75,7 @@ def remove_node(state: SchedulerState, name: str) -> None:
         forget_node(state, name)
         state.backlog.node_left()
     state.index.remove_node(name)
+    put_gpu_activity(state, name, None, state.cycle_at, by_agent=True)
     state.devices.sharing_suspended.pop(name, None)
     drop_broken_plans(state, name)
 
@@ -128,6 +145,8 @@ def forget_pod(state: SchedulerState, uid: str, now: float) -> None:
     state.start_failures.checks.pop(uid, None)
     state.timers.record_minimums.pop(uid, None)
     state.devices.forget(uid)
+    state.protections.idle.pop(uid, None)
+    state.gpu_activities.late_starts.pop(uid, None)
     state.journal.placement_reasons.pop(uid, None)
     if plan := state.plans.by_member.get(uid):
         drop_plan(state, plan, f"pod {pod.key} was deleted")
@@ -135,6 +154,14 @@ def forget_pod(state: SchedulerState, uid: str, now: float) -> None:
         if allocation.state is AllocationState.BINDING:
             state.outbox.append(FinishBind(uid, f"pod {pod.key} was deleted"))
         on_allocation_freed(state, allocation, now)
+    note_run(state, pod, now, is_gone=True)
+    if (
+        pod.node
+        and pod.shape.has_gpus
+        and not pod.is_holder_pod
+        and comes_through_berth(state, pod)
+    ):
+        state.journal.deleted.append((pod, state.unix_time(now)))
     learn_run_time(state, pod, None, now)
     review_gangs(state, pod, emptied)
     note_loss(state, pod, None, now)
@@ -167,6 +194,9 @@ def keep_only_pods(state: SchedulerState, uids: Set[str], listed_at: float, now:
 def mark_synced(state: SchedulerState, now: float) -> None:
     """Begin deciding, and take up the pods that were pending before Berth started."""
     state.listed = state.synced = True
+    watch_pods(state, now)
+    review_accounting(state, now, force=True)
+    recall_turns(state)
     mark_foreign_claims_again(state)
     review_advance_reservations(state, now)
     fits = cache(state.fits)

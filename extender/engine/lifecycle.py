@@ -90,6 +90,7 @@ def start_plan(state: SchedulerState, unit: Unit, pods: Iterable[Pod], now: floa
         plan.planned_size = (unit.started + len(plan.members), unit.min_available)
     renew_plan(state, plan, now)
     state.plans.add(plan)
+    _take_turn(state, holds[0].pod, now)
     dequeue(state, unit)
     for uid in sorted(plan.members):
         dequeue(state, state.store.pending[uid])
@@ -251,6 +252,12 @@ def rank_again(state: SchedulerState) -> None:
             enqueue(state, unit)
 
 
+def recall_turns(state: SchedulerState) -> None:
+    """Take each user's last turn to be when their latest pod started."""
+    for pod in (each.pod for each in state.running_pods.allocations.values()):
+        state.scheduling_queue.turns.recall(pod.traits.queue, pod.traits.user, pod.since - 1)
+
+
 def review_node(state: SchedulerState, node: str) -> None:
     """Follow a change that may free room on a node, or move its holds' predicted GPUs."""
     drop_broken_plans(state, node)
@@ -320,6 +327,11 @@ def finish(state: SchedulerState, unit: Unit) -> None:
         state.scheduling_queue.newcomers.pop(unit, None)
         state.lookahead.remove(unit.key)
         state.lookahead.nominees.discard(unit.key)
+
+
+def _take_turn(state: SchedulerState, pod: Pod, now: float) -> None:
+    if state.queues.queue_node_of(pod):
+        state.scheduling_queue.take_turn(pod.traits.queue, pod.traits.user, state.unix_time(now))
 
 
 def _enqueue_pod(state: SchedulerState, pending: PendingPod) -> None:

@@ -1,12 +1,17 @@
 """The handlers for Queues and disruption budgets, and Events for pods that a Queue holds up."""
 
+from extender.engine.accounting import count_snapshot
 from extender.engine.admission import review_admissions
 from extender.engine.advance_reservations.review import review_advance_reservations
 from extender.engine.allocate.scheduling_gate import gate_refusal
 from extender.engine.devices.claim_repairs import mark_foreign_claims_again
+from extender.engine.idle_gpus import mark_idle_pods
+from extender.engine.lifecycle import recall_turns
 from extender.model.preemption import DisruptionBudget
 from extender.model.queue import Queue
+from extender.model.refusal import Refusal
 from extender.model.resource_quota import ResourceQuota
+from extender.state.actions import RecordEvent
 from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 
@@ -24,7 +29,11 @@ def put_budget(state: SchedulerState, budget: DisruptionBudget, *, present: bool
 
 
 def put_resource_quota(state: SchedulerState, quota: ResourceQuota, *, present: bool) -> None:
+    old = state.resource_quotas.by_namespace.get(quota.namespace, {}).get(quota.uid)
     has_more_gpus = state.resource_quotas.put(quota, present=present)
+    if (old.scopes if old else ()) != (quota.scopes if present else ()):
+        # A priority label may no longer count, or count again.
+        state.scheduling_queue.to_rank = list(state.scheduling_queue)
     if state.resource_quotas.waits or state.resource_quotas.turns or has_more_gpus:
         state.scheduling_queue.activate_all()
 
@@ -35,6 +44,10 @@ def settle_snapshot(state: SchedulerState, now: float) -> None:
     review_admissions(state, now)
     state.queues.review_orphans(now, grace_seconds=0)
     review_advance_reservations(state, now)
+    count_snapshot(state, now)
+    recall_turns(state)
+    for node in state.gpu_activities.nodes():
+        mark_idle_pods(state, node, now)
 
 
 def review_queues(state: SchedulerState, now: float) -> None:
@@ -59,5 +72,8 @@ def _report(state: SchedulerState, pending: PendingPod) -> None:
     pod, rejection = pending.pod, state.queues.rejection(pending.pod)
     refusal = rejection or gate_refusal(state, pending)
     if refusal and refusal.text != pending.queue_message:
-        state.warn(pod, "QueueRefused" if rejection else "QueueGated", refusal.text, pod.uid)
+        if refusal.refusal is Refusal.PAUSED:
+            state.outbox.append(RecordEvent(pod, "Paused", refusal.cause, pod.uid, normal=True))
+        else:
+            state.warn(pod, "QueueRefused" if rejection else "QueueGated", refusal.text, pod.uid)
     pending.queue_message = refusal.text if refusal else ""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from extender.engine.lifecycle import drop_members_own_plans, drop_plan, enqueue, finish, requeue
-from extender.model.pod import Pod, admitted_as, with_runtime
+from extender.model.pod import Pod, admitted_as, with_traits
 from extender.model.preemption import Admission
 from extender.state.actions import LIKELY_MISTAKE
 from extender.state.admissions import gang_key_of
@@ -18,14 +18,21 @@ def as_known(state: SchedulerState, pod: Pod) -> Pod:
     """Return the pod with what Berth knows better than the object does.
 
     A detached pod keeps its Queue and gang, though its Job has let go of it. And once Berth
-    decides, only Berth sets a pod's queue time, whatever an annotation says.
+    decides, only Berth sets a pod's queue time, whatever an annotation says. A pod's user stays
+    the same if its owner references are edited.
     """
     known = state.store.pods.get(pod.uid)
     if pod.detached and known and known.traits.fails_on_exit and not pod.traits.owner:
         pod = replace(pod, traits=known.traits, gang=known.gang, controller=known.controller)
+    if known and known.traits.user and known.traits.user != pod.traits.user:
+        pod = with_traits(pod, user=known.traits.user)
+    if pod.detached and known:
+        pod = with_traits(pod, workload=known.traits.workload)
     pod = _with_known_admission(state, pod, known)
-    queued = known.queued if known else 0
-    return replace(pod, queued=queued) if state.synced and pod.queued != queued else pod
+    queued, replaces_idle = (known.queued, known.replaces_idle) if known else (0, False)
+    if state.synced and (pod.queued, pod.replaces_idle) != (queued, replaces_idle):
+        return replace(pod, queued=queued, replaces_idle=replaces_idle)
+    return pod
 
 
 def _with_known_admission(state: SchedulerState, pod: Pod, known: Pod | None) -> Pod:
@@ -39,7 +46,8 @@ def _with_known_admission(state: SchedulerState, pod: Pod, known: Pod | None) ->
         return admitted_as(pod, known.traits.admission, known.traits.peer_do_not_disrupt_key)
     if not (known and known.node and known.traits.admission):
         return pod
-    pod = with_runtime(pod, known.traits.runtime_seconds)
+    seconds, priority = known.traits.runtime_seconds, known.traits.queue_priority
+    pod = with_traits(pod, runtime_seconds=seconds, queue_priority=priority)
     if pod.traits.queue != known.traits.queue:
         traits = replace(pod.traits, queue=known.traits.queue)
         pod = replace(pod, traits=traits, managed=known.managed)

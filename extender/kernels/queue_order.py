@@ -1,8 +1,9 @@
 """Picks the waiting work to try next, across the tree of queues.
 
 `queues.order` describes the head of each line of waiting work. Each queue puts up its best head, by
-priority, then by how far beyond its gang's minimum it is, then by due time. Siblings are compared
-by `_order_key`, and the winner's head goes up to stand for their parent.
+its priority in the queue, then by how far beyond its gang's minimum it is, then by whose user last
+started a job longest ago, then by due time. Siblings are compared by `_order_key`, and the winner's
+head goes up to stand for their parent.
 """
 
 import numpy as np
@@ -23,9 +24,8 @@ from extender.kernels.queue_usage import (
 )
 from extender.model.queue import UNLIMITED
 
-QUEUE, PRIORITY, SURPLUS, DUE_AT, IS_NON_PREEMPTIBLE, IS_AT_LIMIT = range(
-    BASIC_RESOURCES, BASIC_RESOURCES + 6
-)
+QUEUE, QUEUE_PRIORITY, SURPLUS, LAST_TURN, DUE_AT = range(BASIC_RESOURCES, BASIC_RESOURCES + 5)
+PRIORITY, IS_NON_PREEMPTIBLE, IS_AT_LIMIT = range(DUE_AT + 1, DUE_AT + 4)
 """A head's columns, after its basic resources."""
 COLUMNS = IS_AT_LIMIT + 1
 
@@ -39,10 +39,14 @@ _Ints = NDArray[np.int64]
 def _ranks_before(heads: _Ints, one: int, other: int) -> bool:
     if other == NOBODY:
         return True
-    if heads[one, PRIORITY] != heads[other, PRIORITY]:
-        return bool(heads[one, PRIORITY] > heads[other, PRIORITY])
+    same_queue = heads[one, QUEUE] == heads[other, QUEUE]
+    priority = QUEUE_PRIORITY if same_queue else PRIORITY
+    if heads[one, priority] != heads[other, priority]:
+        return bool(heads[one, priority] > heads[other, priority])
     if heads[one, SURPLUS] != heads[other, SURPLUS]:
         return bool(heads[one, SURPLUS] < heads[other, SURPLUS])
+    if same_queue and heads[one, LAST_TURN] != heads[other, LAST_TURN]:
+        return bool(heads[one, LAST_TURN] < heads[other, LAST_TURN])
     return bool(heads[one, DUE_AT] < heads[other, DUE_AT])
 
 

@@ -9,6 +9,7 @@ from extender.index.workload_mix import GpuRequest
 from extender.memory.records import (
     Memory,
     SavedDecision,
+    SavedGpuActivity,
     SavedGpuRequest,
     SavedHold,
     SavedMetric,
@@ -63,6 +64,11 @@ def export_memory(state: SchedulerState, now: float) -> Memory:
             if (parts := state.past_usage.applied(name))
         },
         run_times=export_run_times(state),
+        budgets={name: each.gpu_hours for name, each in state.queues.budget_uses.items()},
+        idle_gpus={
+            node: SavedGpuActivity([(*each.gpu, each.since, each.pod) for each in idle], *times)
+            for node, (idle, *times) in state.gpu_activities.by_dcgm.items()
+        },
         metrics=_metrics(state, now),
         violations=_violations(state),
         lending=_lending(state),

@@ -95,6 +95,7 @@ class SavedDecision(_Record):
     reason: str = ""
     message: str = ""
     gang: str = ""
+    workload: str = ""
 
 
 class SavedGpuRequest(_Record):
@@ -139,6 +140,15 @@ class SavedRunTimes(_Record):
     """How much of their stated times jobs have used."""
 
 
+class SavedGpuActivity(_Record):
+    """DCGM's last reading of one node's idle GPUs."""
+
+    idle: list[tuple[int | None, str, float, str]]
+    """Each GPU's index and UUID, since when it is idle, and the pod that its series names."""
+    read_at: float
+    max_age_seconds: float
+
+
 class Memory(_Record):
     """What Berth knew that no object in the cluster says."""
 
@@ -169,6 +179,9 @@ class Memory(_Record):
     mix_since: list[SavedGpuRequest] = []
     usage: dict[str, dict[str, float]] = {}
     run_times: SavedRunTimes = field(default_factory=SavedRunTimes)
+    budgets: dict[str, float] = {}
+    """The GPU-hours that each Queue with a budget has used of it."""
+    idle_gpus: dict[str, SavedGpuActivity] = {}
     metrics: dict[str, SavedMetric] = {}
     violations: dict[str, dict[str, list[list[str]]]] = {}
     """By policy and strategy: the nodes that violate each rule."""

@@ -11,6 +11,8 @@ from itertools import chain
 
 from msgspec.structs import asdict, replace
 
+from extender.engine.accounting import budget_use
+from extender.engine.idle_gpus import put_gpu_activity
 from extender.engine.lifecycle import (
     await_victims,
     enqueue,
@@ -24,9 +26,9 @@ from extender.index.workload_mix import GpuRequest
 from extender.memory.export import protection_deadlines
 from extender.memory.records import Memory, SavedGpuRequest, SavedHold, SavedPlan, SavedReservation
 from extender.memory.run_times import restore_run_times
-from extender.model.gpu_health import GpuId
+from extender.model.gpu_activity import GpuActivity, IdleGpu
 from extender.model.gpu_links import mask_of
-from extender.model.gpus import GpuShare
+from extender.model.gpus import GpuId, GpuShare
 from extender.model.pod import Pod
 from extender.model.refusal import PodRefusal, Refusal
 from extender.model.telemetry import PollErrorCause
@@ -52,6 +54,7 @@ def restore_memory(state: SchedulerState, memory: Memory) -> None:
     now = memory.taken_at
     _restore_metrics(state, memory)
     restore_run_times(state, memory.run_times)
+    _restore_budgets_and_idle_gpus(state, memory)
     _restore_pending_pods(state, memory)
     _restore_evictions(state, memory)
     for plan in memory.plans:
@@ -74,6 +77,20 @@ def restore_memory(state: SchedulerState, memory: Memory) -> None:
         state.past_usage.restore(name, UsageRecord(memory.usage.get(name, {}), now))
     state.past_usage.count(now)
     state.outbox.clear()
+
+
+def _restore_budgets_and_idle_gpus(state: SchedulerState, memory: Memory) -> None:
+    state.queues.set_budget_uses(
+        {
+            name: budget_use(queue.budget, memory.budgets.get(name, 0), memory.taken_at)
+            for name, queue in state.queues.by_name.items()
+            if queue.budget
+        }
+    )
+    for node, saved in memory.idle_gpus.items():
+        idle = tuple(IdleGpu(GpuId(*each[:2]), *each[2:]) for each in saved.idle)
+        activity = GpuActivity(idle, saved.read_at, saved.max_age_seconds)
+        put_gpu_activity(state, node, activity, memory.taken_at, by_agent=False)
 
 
 def _restore_pending_pods(state: SchedulerState, memory: Memory) -> None:

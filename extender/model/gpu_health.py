@@ -3,29 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from extender.model.gpus import GpuId
 from extender.model.node import Node
 from extender.model.resources import GPU
-
-
-class GpuId(NamedTuple):
-    """A GPU of some node, as far as it is known which."""
-
-    number: int | None = None
-    """Its index."""
-    uuid: str = ""
-
-    @property
-    def is_known(self) -> bool:
-        return self.number is not None or bool(self.uuid)
-
-    def on(self, node: Node) -> "GpuId":
-        """Return it with the index that the node's agent gives its UUID, if there is one."""
-        numbers = (n for n, gpu in enumerate(node.gpu_devices) if gpu.uuid == self.uuid)
-        return GpuId(next(numbers, self.number), self.uuid) if self.uuid else self
-
-    def __str__(self) -> str:
-        words = "a GPU" if self.number is None else f"GPU {self.number}"
-        return f"{words} ({self.uuid})" if self.uuid else words
 
 
 class UnhealthyGpu(NamedTuple):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from extender.model.caches import bounded_cache
 from extender.model.resources import GPU, MILLI, Amounts
 
 HOLDER_POD_PREFIX = "berth-holder-"
@@ -102,3 +103,26 @@ class GpuDevice(NamedTuple):
         """Why the GPU is not to be used, or "" if it is healthy."""
         withdrawn = not (self.offered or self.partitioned)
         return self.error or ("kubelet no longer offers it" if withdrawn else "")
+
+
+class GpuId(NamedTuple):
+    """A GPU of some node, as far as it is known which."""
+
+    number: int | None = None
+    """Its index."""
+    uuid: str = ""
+
+    @property
+    def is_known(self) -> bool:
+        return self.number is not None or bool(self.uuid)
+
+    def __str__(self) -> str:
+        words = "a GPU" if self.number is None else f"GPU {self.number}"
+        return f"{words} ({self.uuid})" if self.uuid else words
+
+
+@bounded_cache(256)
+def exact_milli(milli: int) -> float:
+    """Return a slice's or a replica's thousandths as they were before being rounded down."""
+    fractions = (1000 * -(-milli * parts // 1000) / parts for parts in range(1, 65))
+    return next((each for each in fractions if int(each) == milli), milli)

@@ -6,8 +6,9 @@ from msgspec import Struct
 
 from extender.model.colocation import CpuAndMemory, LendingReason
 from extender.model.dra import NodeDevices
+from extender.model.gpu_activity import GpuActivity
 from extender.model.gpu_links import GpuLinks, mask_of
-from extender.model.gpus import GpuDevice, GpuKind, MemoryLimiter
+from extender.model.gpus import GpuDevice, GpuId, GpuKind, MemoryLimiter
 from extender.model.numa import NumaZones, ZoneAmounts, ZoneAvailability
 from extender.model.resources import GPU
 
@@ -66,6 +67,8 @@ class Node(Struct, frozen=True):
     """By the pod's `namespace/name`, as kubelet gives no UIDs."""
     memory_used_mib: dict[str, int] = {}
     """By pod UID: the most memory that the pod uses on any one shared GPU."""
+    gpu_activity: GpuActivity | None = None
+    """Which GPUs its agent sees idle, if it can tell. The engine keeps this apart from the node."""
     down: bool = False
     """The node is not ready, or cannot be reached."""
     addresses: tuple[str, ...] = ()
@@ -99,3 +102,8 @@ class Node(Struct, frozen=True):
     def unhealthy_gpus(self) -> int:
         """The mask of the GPUs that are not to be used."""
         return mask_of(n for n, gpu in enumerate(self.gpu_devices) if gpu.unhealthy_reason)
+
+    def identify(self, gpu: GpuId) -> GpuId:
+        """Return a GPU with the index that the agent gives its UUID, if there is one."""
+        numbers = (n for n, each in enumerate(self.gpu_devices) if each.uuid == gpu.uuid)
+        return GpuId(next(numbers, gpu.number), gpu.uuid) if gpu.uuid else gpu

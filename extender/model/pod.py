@@ -19,7 +19,14 @@ from extender.model.colocation import BATCH_PRIORITY_OFFSET, PodDataset, Qos
 from extender.model.constraints import NodeConstraints
 from extender.model.dra import PodClaims
 from extender.model.gang import Membership, MinAvailable
-from extender.model.gpus import DEFAULT_GPU_MEBIBYTES, CountedGpus, GpuKind, GpuShare, MemoryLimiter
+from extender.model.gpus import (
+    DEFAULT_GPU_MEBIBYTES,
+    CountedGpus,
+    GpuKind,
+    GpuShare,
+    MemoryLimiter,
+    exact_milli,
+)
 from extender.model.inter_pod import HardSpread, InterPodConstraints, InterPodPreferences
 from extender.model.numa import ContainerRequest
 from extender.model.ports import HostPort
@@ -124,6 +131,15 @@ class PodShape(Struct, frozen=True, cache_hash=True):
         """Return its GPUs of all forms in thousandths, on a node of this kind."""
         return _milli_on(self, kind)
 
+    def exact_gpus(self, kind: GpuKind | None = None) -> float:
+        """Return its GPUs for people to read. Seven sevenths are 1 here, and 994 thousandths."""
+        kind = kind or _DEFAULT_KIND
+        sizes = dict(kind.milli_by_resource)
+        units = [(self.gpus, sizes.get(GPU, MILLI))]
+        units += ((number, sizes.get(name, usual)) for name, number, usual in self.counted_gpus)
+        cut_off = sum(number * (exact_milli(milli) - milli) for number, milli in units)
+        return (self.milli_on(kind) + cut_off) / MILLI
+
     def share_fits(self, kind: GpuKind) -> bool:
         """Say whether its share, if it has one, would fit on an empty GPU of this kind."""
         share = self.share
@@ -206,6 +222,8 @@ class Pod(Struct, frozen=True, gc=False):
     """In Unix time, as are the other times. 0 if not known."""
     queued: int = 0
     """If it replaces an evicted pod: since when it counts as queued."""
+    replaces_idle: bool = False
+    """It replaces a pod that was evicted as idle, so it takes room from no other."""
     gang: Membership | None = None
     recorded_minimums: tuple[MinAvailable, ...] = ()
     """For a bound member: `gang.minimums` as they were when its gang last met them."""
@@ -225,7 +243,7 @@ class Pod(Struct, frozen=True, gc=False):
     controller: str = ""
     """The UID of a gang member's workload. With `finished`, it tells one run from the next."""
     finished: int = 0
-    """When the last container of a succeeded pod ended."""
+    """When the last container of an ended pod did."""
     node: str = ""
     nominated_node: str = ""
     """For another scheduler's pending pod: the node on which that scheduler made room for it."""
@@ -255,6 +273,8 @@ class Pod(Struct, frozen=True, gc=False):
     """Known only for the replicas of a service."""
     detached: bool = False
     """The pod was detached from its owner in order to be evicted."""
+    disrupted: bool = False
+    """Its status says that it is evicted or preempted, by Berth or by anything else."""
     terminating: bool = False
     grace_seconds: int = 0
     gone_by: int = 0
@@ -290,6 +310,22 @@ class Pod(Struct, frozen=True, gc=False):
     def stated_priority(self) -> int:
         """The priority in the pod's spec."""
         return self.priority + BATCH_PRIORITY_OFFSET if self.shape.qos.batch else self.priority
+
+    @property
+    def queue_priority(self) -> int:
+        """Its priority in the order of its Queue: that of its label, or else its own."""
+        value = self.traits.queue_priority
+        return self.priority if value is None else value + self.priority - self.stated_priority
+
+    @property
+    def preemptor_priority(self) -> int:
+        """The priority with which it takes room in its Queue. A label can only lower this."""
+        return min(self.priority, self.queue_priority)
+
+    @property
+    def victim_priority(self) -> int:
+        """The priority with which it keeps room in its Queue, against the jobs that it passed."""
+        return max(self.priority, self.queue_priority)
 
     @property
     def bypasses_berth(self) -> bool:
@@ -337,8 +373,8 @@ class Pod(Struct, frozen=True, gc=False):
         return self.since + runtime if runtime and self.since else math.inf
 
     @property
-    def replaces_overrun(self) -> bool:
-        """Whether it replaces a pod that was evicted past its time, and so has lost its place."""
+    def has_lost_place(self) -> bool:
+        """Whether it replaces a pod that was evicted as idle, or past its time."""
         return 0 < self.created <= self.queued
 
     @property
@@ -359,10 +395,15 @@ def admitted_as(pod: Pod, admission: Admission | None, peer_key: str = "") -> Po
     return replace(pod, traits=_traits_admitted_as(pod.traits, admission, peer_key))
 
 
-def with_runtime(pod: Pod, seconds: int) -> Pod:
-    if pod.traits.runtime_seconds == seconds:
+def with_traits(pod: Pod, **fields: object) -> Pod:
+    """Return the pod with these of its traits changed, or the same object if none differs."""
+    if all(getattr(pod.traits, name) == value for name, value in fields.items()):
         return pod
-    return replace(pod, traits=replace(pod.traits, runtime_seconds=seconds))
+    return replace(pod, traits=replace(pod.traits, **fields))
+
+
+def with_runtime(pod: Pod, seconds: int) -> Pod:
+    return with_traits(pod, runtime_seconds=seconds)
 
 
 def with_minimums_recorded(pod: Pod) -> Pod:

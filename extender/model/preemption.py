@@ -43,8 +43,16 @@ class EvictionEffect(NamedTuple):
     cause: str = ""
 
 
+class WorkloadName(NamedTuple):
+    """The object that a user thinks of as a pod's job, in the pod's namespace."""
+
+    group: str
+    kind: str
+    name: str
+
+
 class PreemptionTraits(Struct, frozen=True, cache_hash=True):
-    """A pod's queue, and all else that bears on evicting it or on evicting others for it."""
+    """A pod's job and queue, and all else that bears on evicting it or others for it."""
 
     queue: str = ""
     """The queue that the pod names, or named when it was bound. "" is the default queue."""
@@ -52,6 +60,15 @@ class PreemptionTraits(Struct, frozen=True, cache_hash=True):
     """From a bound pod's record, or decided by the engine. With None, the pod's own word holds."""
     queue_is_foreign: bool = False
     """The queue was named in another scheduler's way, and is ignored if there are no Queues."""
+    user: str = ""
+    """Who created its workload. Pods for which that is not known count as one user's."""
+    workload: WorkloadName | None = None
+    paused: bool = False
+    """It is not to start for now. A pod that runs is left alone."""
+    priority_class: str = ""
+    """For a waiting pod: the PriorityClass that its label names."""
+    queue_priority: int | None = None
+    """That class's value or, for a bound pod, what its Binding recorded."""
     preemptible: bool | None = None
     """None if the pod does not say. Its priority then decides."""
     do_not_disrupt_seconds: float = 0

@@ -6,6 +6,7 @@ GPUs are in thousandths here, since a quota may be a part of one.
 import re
 from collections.abc import Mapping
 from enum import StrEnum
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -25,6 +26,23 @@ class JobOrder(StrEnum):
     SIZE = "size"
     """Small and short jobs pass others, for a limited time."""
     AGE = "age"
+
+
+class BudgetPeriod(StrEnum):
+    """A span of the calendar, in UTC. A week begins on Monday."""
+
+    DAY = "day"
+    WEEK = "week"
+    MONTH = "month"
+    QUARTER = "quarter"
+    YEAR = "year"
+
+
+class GpuBudget(NamedTuple):
+    """How much GPU time a Queue and those below it may use in each period."""
+
+    gpu_hours: float
+    period: BudgetPeriod = BudgetPeriod.MONTH
 
 
 class NamespaceRule(Struct, frozen=True):
@@ -54,6 +72,9 @@ class Queue(Struct, frozen=True):
     """What it is guaranteed, by resource. Also the limit of its non-preemptible pods."""
     limit: dict[str, int] = {}
     """The most that it may have, by resource. A resource that is missing is unlimited."""
+    limit_per_user: dict[str, int] = {}
+    """As `limit`, for each user's pods here and below."""
+    budget: GpuBudget | None = None
     weight: int = MILLI
     """The queue's weight in dividing what quotas leave, in thousandths."""
     weights: dict[str, int] = {}
@@ -68,6 +89,8 @@ class Queue(Struct, frozen=True):
     """The run time of jobs that state none. 0 inherits."""
     max_runtime_seconds: int = 0
     """The most that a job may state, here or below. 0 is unlimited."""
+    reclaim_idle_after_seconds: float = 0
+    """For how long a job's GPUs may be idle before a waiting job may have them. 0 inherits."""
     order: JobOrder | None = None
     """None inherits."""
     namespaces: NamespaceRule | None = None

@@ -231,6 +231,9 @@ class Refusal(IntEnum):
     VOLUME_CLAIM = 62, "a PersistentVolumeClaim cannot be used"
     UNWIRED = 81, "the pod is not wired for a shared GPU"
     OVER_RESOURCE_QUOTA = 82, "over the namespace's ResourceQuota"
+    OVER_USER_LIMIT = 85, "over the queue's limit for one user"
+    BUDGET_SPENT = 86, "over the queue's budget"
+    PAUSED = 87, "paused"
 
     @property
     def label(self) -> str:

@@ -158,6 +158,8 @@ def _possible_reasons(policy: VictimPolicy) -> _Ints:
             outranks &= ~queued | (rows == policy.queue.row)
         overruns = running_pods.overruns(policy.context.unix_time)
         reasons[overruns & preemptible & ~outranks] = PreemptionReason.OVERRUN
+    if PreemptionReason.IDLE in policy.allowed_reasons:
+        reasons[running_pods.slots_of(policy.context.protections.idle)] = PreemptionReason.IDLE
     if PreemptionReason.STALE in policy.allowed_reasons:
         reasons[running_pods.slots_of(policy.context.protections.stale)] = PreemptionReason.STALE
     reasons[running_pods.has_trait(LEAVING)] = PreemptionReason.LEAVING
@@ -194,7 +196,8 @@ def candidates_under_limit(
     for allocation in [context.running_pods.allocations[slot] for slot in slots.tolist()]:
         model = queues.index.nodes[allocation.node].kind.model
         counts = allocation.pod.non_preemptible or not exceeded.non_preemptible
-        if counts and exceeded.model in ("", model):
+        is_users = exceeded.user in (None, allocation.pod.traits.user)
+        if counts and is_users and exceeded.model in ("", model):
             yield allocation
 
 

@@ -5,9 +5,10 @@ Each stage allows one more reason than the stage before, and the first that succ
 
 1. Wait for pods that are leaving anyway, and move pods to other nodes (consolidation).
 2. End stale gangs, which run below their minimum.
-3. End jobs that have overrun their stated time.
-4. Reclaim from queues that have more than they are entitled to.
-5. Preempt pods of lower priority. An overrun within its queue's fair share is ended only now, if
+3. End jobs whose GPUs have been idle for longer than their queue allows.
+4. End jobs that have overrun their stated time.
+5. Reclaim from queues that have more than they are entitled to.
+6. Preempt pods of lower priority. An overrun within its queue's fair share is ended only now, if
    the preemptor could reclaim, since the replacement would reclaim in its turn.
 
 Those searches are greedy. If they all fail for a job that may reclaim, `exhaustive.py` goes on.
@@ -126,7 +127,8 @@ def _find_victims(
         policy.allowed_reasons = reasons
         search_state.effort += effort_of_a_scan(policy.context.running_pods)
         # A stage can succeed only if it has candidates that the one before did not.
-        if not has_candidates(policy, newest):
+        # An idle pod that the earlier stage could not take may yet go for a graver reason.
+        if not has_candidates(policy, newest | (reasons & {PreemptionReason.IDLE})):
             continue
         if plan := _search(planner, policy, find_candidates, preemptor, search_state):
             return _with_spare_members(planner, policy, preemptor, plan, search_state)
@@ -181,8 +183,11 @@ def _stages(policy: VictimPolicy) -> Iterator[tuple[set[PreemptionReason], set[P
     if policy.context.protections.stale:
         reasons = reasons | {PreemptionReason.STALE}
         yield reasons, {PreemptionReason.STALE}
+    if policy.context.protections.idle and least:
+        reasons = reasons | {PreemptionReason.IDLE}
+        yield reasons, {PreemptionReason.IDLE}
     # A job that has itself overrun ends no overrun, or two such jobs would never finish.
-    has_overrun = any(pod.replaces_overrun for pod in policy.pods)
+    has_overrun = any(pod.has_lost_place for pod in policy.pods)
     if not has_overrun and policy.context.running_pods.overruns(policy.context.unix_time).any():
         reasons = reasons | {PreemptionReason.OVERRUN}
         yield reasons, {PreemptionReason.OVERRUN}

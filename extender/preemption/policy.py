@@ -5,8 +5,8 @@ The searches ask `VictimPolicy` about one running pod at a time. `eviction_of` g
 1. Who must go with the pod, if it is in a gang.
 2. Whether those pods are Berth's to evict, and preemptible.
 3. Whether there is a reason: a reclaim between two queues, which `reclaim.py` decides, or else
-   `_preempt`, by priority. A stale gang needs neither this nor step 2, and a job past its stated
-   run time needs only a preemptor that it does not outrank.
+   `_preempt`, by priority. A stale gang or an idle job needs neither this nor step 2, and a job
+   past its stated run time needs only a preemptor that it does not outrank.
 4. Whether anything protects them: a minimum runtime, a rollout, or `Protections`.
 
 `move_of` does the same for consolidation. An answer holds only for the scenario as it stands: each
@@ -44,6 +44,8 @@ from extender.queues.tree import QueueNode
 ONLY_BATCH = "the rule that no service is evicted for batch work"
 _OVERDUE_SECONDS = 30
 _MOVES = frozenset({PreemptionReason.MOVE})
+_AT_ANY_AGE = frozenset({PreemptionReason.STALE, PreemptionReason.OVERRUN})
+"""The reasons against which a minimum runtime does not hold."""
 
 
 class PreemptionContext(NamedTuple):
@@ -81,6 +83,7 @@ class VictimPolicy:
         self.runtimes_end_at = 0.0
         """The Unix time at which every minimum runtime that was met with will have passed."""
         self.priority = min(pod.priority for pod in pods)
+        self._priority_in_queue = min(pod.preemptor_priority for pod in pods)
         self._is_batch = has_batch(pods)
         constraints = {pod.inter_pod for pod in pods if pod.inter_pod}
         self._enabling_selectors = {s for each in constraints for s in each.enabling_selectors()}
@@ -101,6 +104,10 @@ class VictimPolicy:
             return None
         if PreemptionReason.STALE in self.allowed_reasons and self._is_stale(group):
             return self._unless_protected(group, Eligibility(PreemptionReason.STALE), scenario)
+        if PreemptionReason.IDLE in self.allowed_reasons and self._is_idle(group):
+            eligible = Eligibility(PreemptionReason.IDLE)
+            if disruption := self._unless_protected(group, eligible, scenario):
+                return disruption
         if PreemptionReason.OVERRUN in self.allowed_reasons and self._has_overrun(
             group, allocation
         ):
@@ -158,6 +165,9 @@ class VictimPolicy:
         if (comparable and pod.priority > self.priority) or self._counts_on(pod):
             return False
         if self._queues.index.storage.shares_single_node_claim(pod):
+            return False
+        if pod.traits.paused or (queue_node and self._queues.spent_above(queue_node)):
+            # Its replacement would not start.
             return False
         return is_movable(pod) and self._is_evictable(pod)
 
@@ -231,6 +241,9 @@ class VictimPolicy:
         if max(allocation.pod.priority for allocation in allocations) >= self.priority:
             return None
         if victim_queue is self.queue:
+            theirs_in_queue = max(allocation.pod.victim_priority for allocation in allocations)
+            if victim_queue and theirs_in_queue >= self._priority_in_queue:
+                return None
             return Eligibility(PreemptionReason.PREEMPT)
         if victim_queue is None:
             within_quota = self.rules.entitlement_on(kind) >= Entitlement.WITHIN_QUOTA
@@ -260,6 +273,24 @@ class VictimPolicy:
     def _is_stale(self, victim_group: VictimGroup) -> bool:
         stale = self.context.protections.stale
         return all(pod.uid in stale and not self._is_of_own_gang(pod) for pod in victim_group.pods)
+
+    def _is_idle(self, victim_group: VictimGroup) -> bool:
+        """Say whether all of these pods' GPUs have been idle for as long as their Queue allows."""
+        marks, now = self.context.protections.idle, self.context.unix_time
+
+        def is_idle(pod: Pod) -> bool:
+            mark, queue_node = marks.get(pod.uid), self._queues.queue_node_of(pod)
+            if not (mark and queue_node and now < mark.until):
+                return False
+            return 0 < queue_node.reclaim_idle_after <= mark.seconds
+
+        pods, owner = victim_group.pods, self.pods[0].traits.owner
+        if not all(map(self._queues.usage.is_ours, pods)) or self._is_of_own_gang(pods[0]):
+            return False
+        if owner and pods[0].traits.owner == owner:
+            return False
+        with_gpus = [pod for pod in pods if pod.shape.has_gpus]
+        return bool(with_gpus) and all(map(is_idle, with_gpus))
 
     def _has_overrun(self, victim_group: VictimGroup, allocation: Allocation) -> bool:
         """Say whether the pods are past their time, and could not take the room straight back."""
@@ -321,10 +352,7 @@ class VictimPolicy:
         pods, preemptor = victim_group.pods, self.pods[0]
         if self._is_batch and not all_batch(pods):
             return ONLY_BATCH
-        if (
-            victim_group.gang_impact is GangImpact.WHOLE
-            and eligibility.reason > PreemptionReason.OVERRUN
-        ):
+        if victim_group.gang_impact is GangImpact.WHOLE and eligibility.reason not in _AT_ANY_AGE:
             seconds, queue = self._minimum_runtime(pods[0])
             if max(self.context.unix_time - victim_group.since, 0) < seconds:
                 self.runtimes_end_at = max(self.runtimes_end_at, victim_group.since + seconds)

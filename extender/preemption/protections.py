@@ -8,11 +8,19 @@ each PodDisruptionBudget until the watch shows them. Times are Unix times.
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from extender.model.pod import Pod
 from extender.model.preemption import DisruptionBudget
 
 DO_NOT_DISRUPT = "a do-not-disrupt annotation"
+
+
+class IdleMark(NamedTuple):
+    """For how long a reading has shown all of a pod's GPUs idle, and until when it counts."""
+
+    seconds: float
+    until: float
 
 
 class Protections:
@@ -29,6 +37,8 @@ class Protections:
         """Until when a pod that starved for its place is reclaimed only for a quota."""
         self.stale: dict[str, float] = {}
         """The members of gangs that any preemptor may end, each with the grace that has passed."""
+        self.idle: dict[str, IdleMark] = {}
+        """By UID: the pods that have been idle for their Queue's `reclaimIdleAfter`."""
         self._budgets: dict[str, dict[str, DisruptionBudget]] = {}
         self._uncharged: dict[str, dict[str, float]] = {}
         """By budget, then by pod: until when a deletion counts that the budget does not show."""
@@ -107,6 +117,7 @@ class Protections:
         ):
             for uid in [uid for uid, until in times.items() if until <= unix_time]:
                 del times[uid]
+        self.idle = {uid: mark for uid, mark in self.idle.items() if mark.until > unix_time}
         self._uncharged = {budget: each for budget, each in self._uncharged.items() if each}
 
 

@@ -29,15 +29,17 @@ class PreemptionReason(IntEnum):
     """It is terminating already, or its eviction has been asked for."""
     STALE = 1
     """Its gang runs below its minimum, and was kept only because it would not come back."""
-    OVERRUN = 2
+    IDLE = 2
+    """Its GPUs have been idle for longer than its queue allows."""
+    OVERRUN = 3
     """It is past the run time that it stated."""
-    RECLAIM = 3
+    RECLAIM = 4
     """Its queue has what another is entitled to."""
-    MOVE = 4
+    MOVE = 5
     """Consolidation: it is evicted, and another node is held for its replacement."""
-    PREEMPT = 5
+    PREEMPT = 6
     """It has a lower priority."""
-    AWAIT = 6
+    AWAIT = 7
     """It is left to finish."""
 
 

@@ -185,6 +185,8 @@ def precedes(
     if their_queue and not our_queue:
         entitlement = fair_share.entitlement(their_queue, theirs.need, reserved)
         return higher and entitlement < safe_from_outsider(ours.first)
+    if our_queue and any(each.first.traits.priority_class for each in (ours, theirs)):
+        return higher and ours.first.preemptor_priority > theirs.first.victim_priority
     return higher
 
 

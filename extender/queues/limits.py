@@ -1,8 +1,9 @@
 """Checks pods against the limits of their queue and of each of its ancestors.
 
-Two limits apply at every level: all pods together stay within the queue's `limit`, and the
-non-preemptible ones within its `quota`. Placement checks them before it gives a hold, preemption to
-see whether evictions would help, and the scheduling gate before it lets pods through.
+Three limits apply at every level: all pods together stay within the queue's `limit`, the
+non-preemptible ones within its `quota`, and each user's within its `limitPerUser`. Placement checks
+them before it gives a hold, preemption to see whether evictions would help, and the scheduling gate
+before it lets pods through.
 
 A pod that has no node yet is checked at its lowest price, so it is never refused for a cost that it
 might not have. Nothing here changes the usage.
@@ -46,6 +47,26 @@ _ADMITTED = {ALLOCATED: ADMITTED, NON_PREEMPTIBLE: NON_PREEMPTIBLE_ADMITTED}
 _NOUNS = {GPU: "GPUs", CPU: "CPU", MEMORY: "memory"}
 
 
+class _Limit(NamedTuple):
+    """One measure of one queue, which is limited in each resource."""
+
+    queue_node: QueueNode
+    measure: int
+    user: str | None = None
+    """Set if only this user's pods count."""
+
+    def taken(self, usage: QueueUsage, resource: int) -> int:
+        if self.user is None:
+            return int(usage.matrix.item(self.measure, resource, self.queue_node.row))
+        return usage.of_user(self.user, self.measure, resource, self.queue_node.row)
+
+    def most(self, usage: QueueUsage, resource: int) -> int:
+        if self.user is None:
+            return int(usage.matrix.item(_LIMIT_OF[self.measure], resource, self.queue_node.row))
+        amounts = self.queue_node.queue.limit_per_user.items()
+        return next((n for name, n in amounts if usage.resources[name] == resource), UNLIMITED)
+
+
 class LimitExceeded(NamedTuple):
     """A limit that pods would exceed: they need more of a resource than one queue has left."""
 
@@ -60,6 +81,8 @@ class LimitExceeded(NamedTuple):
     """Set if the pods exceed it only on nodes of this kind."""
     advice: str = ""
     """For a quota: which annotation makes the pods non-preemptible, and what to do about it."""
+    user: str | None = None
+    """Set if the limit is `limitPerUser`, and so `allocated` is this user's."""
 
     @property
     def model(self) -> str:
@@ -73,8 +96,13 @@ class LimitExceeded(NamedTuple):
     def is_resolved(self, usage: QueueUsage) -> bool:
         """Say whether the pods would fit under the limit now, as after a trial removed victims."""
         measure = NON_PREEMPTIBLE if self.non_preemptible else ALLOCATED
-        resource = usage.resource(self.resource)
-        return bool(usage.matrix[measure, resource, self.queue_node.row] + self.need <= self.limit)
+        limit = _Limit(self.queue_node, measure, self.user)
+        return limit.taken(usage, usage.resource(self.resource)) + self.need <= self.limit
+
+    @property
+    def user_words(self) -> str:
+        """The words before what the user has."""
+        return f"{self.user} uses" if self.user else "the jobs with no known user use"
 
     def as_refusal(self) -> PodRefusal:
         refusal = Refusal.OVER_QUOTA if self.non_preemptible else Refusal.OVER_LIMIT
@@ -84,6 +112,9 @@ class LimitExceeded(NamedTuple):
         cause = f"{noun_for(self.resource)} of Queue {self.queue_node.queue.name}"
         if self.advice:
             cause += f"; {self.advice}"
+        if self.user is not None:
+            figures = f"it needs {need}; each user may have {limit}, and {self.user_words} {taken}"
+            return PodRefusal(Refusal.OVER_USER_LIMIT, cause, figures)
         return PodRefusal(
             refusal, cause, f"it needs {need}; the Queue has {taken} and may have {limit}"
         )
@@ -106,7 +137,7 @@ def exceeded_limits(queues: Queues, pods: Sequence[Pod]) -> Iterator[LimitExceed
     if not queues.by_name:
         return
     index, usage = queues.index, queues.usage
-    needs: dict[tuple[QueueNode, int], tuple[QuotaCharge, QuotaCharge]] = {}
+    needs: dict[_Limit, tuple[QuotaCharge, QuotaCharge]] = {}
     for pod in pods:
         hold = index.holds.get(pod.uid)
         # A hold whose Binding is being written outlasts its node.
@@ -119,13 +150,13 @@ def exceeded_limits(queues: Queues, pods: Sequence[Pod]) -> Iterator[LimitExceed
             add_to(need, charge)
             if hold:
                 add_to(held, charge)
-    for (queue_node, measure), (need, held) in needs.items():
+    for limit, (need, held) in needs.items():
         for resource, amount in need.items():
             if resource >= FIRST_MODEL and resource not in queues.tree.models.values():
                 continue
-            taken = usage.matrix.item(measure, resource, queue_node.row) - held.get(resource, 0)
-            if taken + amount > usage.matrix.item(_LIMIT_OF[measure], resource, queue_node.row):
-                exceeded = _limit_exceeded(usage, queue_node, measure, resource, amount)
+            taken = limit.taken(usage, resource) - held.get(resource, 0)
+            if taken + amount > limit.most(usage, resource):
+                exceeded = _limit_exceeded(usage, limit, resource, amount)
                 yield _with_advice(exceeded._replace(allocated=taken), pods)
 
 
@@ -143,8 +174,8 @@ def exceeded_limits_by_kind(queues: Queues, pods: Sequence[Pod]) -> list[LimitEx
         if usage.prices_differ:
             names.append(GPU)
         exceeded = (
-            _limit_exceeded(usage, queue_node, measure, usage.resources[name], need, kind=kind)
-            for queue_node, measure in limits
+            _limit_exceeded(usage, limit, usage.resources[name], need, kind=kind)
+            for limit in limits
             for name in names
         )
         tightest = min(exceeded, key=lambda each: each.left, default=None)
@@ -155,14 +186,14 @@ def exceeded_limits_by_kind(queues: Queues, pods: Sequence[Pod]) -> list[LimitEx
 
 def exceeded_limit_at_gate(queues: Queues, pods: Sequence[Pod]) -> LimitExceeded | None:
     """Return a limit that gated pods would exceed, beside those that run or wait ungated."""
-    usage, needs = queues.usage, dict[tuple[QueueNode, int], QuotaCharge]()
+    usage, needs = queues.usage, dict[_Limit, QuotaCharge]()
     for pod in pods:
         charge = least_charge(queues, pod)
-        for queue_node, measure in _limits_over(queues, pod):
-            add_to(needs.setdefault((queue_node, _ADMITTED[measure]), {}), charge)
+        for limit in _limits_over(queues, pod):
+            add_to(needs.setdefault(limit._replace(measure=_ADMITTED[limit.measure]), {}), charge)
     exceeded = (
-        _limit_exceeded(usage, queue_node, measure, resource, amount)
-        for (queue_node, measure), need in needs.items()
+        _limit_exceeded(usage, limit, resource, amount)
+        for limit, need in needs.items()
         for resource, amount in need.items()
     )
     return next((_with_advice(each, pods) for each in exceeded if each.need > each.left), None)
@@ -171,7 +202,7 @@ def exceeded_limit_at_gate(queues: Queues, pods: Sequence[Pod]) -> LimitExceeded
 def fits_within_quotas(queues: Queues, pod: Pod, more: QuotaCharge) -> bool:
     """Say whether the non-preemptible pods of its queue, and of those above, may have `more`."""
     leaf = queues.queue_node_of(pod)
-    limits = [(each, NON_PREEMPTIBLE) for each in leaf.path()] if leaf else []
+    limits = [_Limit(each, NON_PREEMPTIBLE) for each in leaf.path()] if leaf else []
     return _first_exceeded_by(queues, limits, more) is None
 
 
@@ -207,13 +238,14 @@ def do_not_disrupt_key_of(pods: Iterable[Pod]) -> str:
 
 
 def has_limits(queues: Queues, pod: Pod) -> bool:
-    """Say whether any limit could ever keep this pod waiting."""
-    matrix, resources = queues.usage.matrix, [*queues.usage.min_charge(pod)]
+    """Say whether any limit or budget could ever keep this pod waiting."""
+    usage, resources = queues.usage, [*queues.usage.min_charge(pod)]
     if pod.shape.has_gpus:
         resources += queues.tree.models.values()
     return any(
-        matrix[_LIMIT_OF[measure], resources, queue_node.row].min(initial=UNLIMITED) < UNLIMITED
-        for queue_node, measure in _limits_over(queues, pod)
+        limit.queue_node.queue.budget
+        or any(limit.most(usage, resource) < UNLIMITED for resource in resources)
+        for limit in _limits_over(queues, pod)
     )
 
 
@@ -233,13 +265,13 @@ def format_quantity(resource: str, amount: int) -> str:
 
 
 def _first_exceeded_by(
-    queues: Queues, limits: Iterable[tuple[QueueNode, int]], more: QuotaCharge
+    queues: Queues, limits: Iterable[_Limit], more: QuotaCharge
 ) -> LimitExceeded | None:
     usage, models = queues.usage, queues.tree.models.values()
-    for queue_node, measure in limits:
+    for limit in limits:
         for resource, amount in more.items():
             if amount > 0 and (resource < BASIC_RESOURCES or resource in models):
-                exceeded = _limit_exceeded(usage, queue_node, measure, resource, amount)
+                exceeded = _limit_exceeded(usage, limit, resource, amount)
                 if amount > exceeded.left:
                     return exceeded
     return None
@@ -256,24 +288,25 @@ def _with_advice(exceeded: LimitExceeded, pods: Sequence[Pod]) -> LimitExceeded:
 
 
 def _limit_exceeded(
-    usage: QueueUsage,
-    queue_node: QueueNode,
-    measure: int,
-    resource: int,
-    need: int,
-    kind: GpuKind | None = None,
+    usage: QueueUsage, limit: _Limit, resource: int, need: int, kind: GpuKind | None = None
 ) -> LimitExceeded:
-    lines = (measure, _LIMIT_OF[measure])
-    taken, limit = (usage.matrix.item(line, resource, queue_node.row) for line in lines)
-    non_preemptible = _LIMIT_OF[measure] == NON_PREEMPTIBLE_LIMIT
+    taken, most = limit.taken(usage, resource), limit.most(usage, resource)
+    is_quota = _LIMIT_OF[limit.measure] == NON_PREEMPTIBLE_LIMIT
     name = next(name for name, number in usage.resources.items() if number == resource)
-    return LimitExceeded(queue_node, non_preemptible, name, need, taken, limit, kind)
+    return LimitExceeded(limit.queue_node, is_quota, name, need, taken, most, kind, user=limit.user)
 
 
-def _limits_over(queues: Queues, pod: Pod) -> Iterator[tuple[QueueNode, int]]:
-    """Yield each queue from the pod's own upwards, with each measure that limits the pod there."""
-    leaf = queues.queue_node_of(pod)
-    for queue_node in leaf.path() if leaf else ():
-        yield queue_node, ALLOCATED
+def _limits_over(queues: Queues, pod: Pod) -> Iterator[_Limit]:
+    """Yield the limits that apply to a pod, from its own queue upwards.
+
+    Its user's come first: what is freed under a queue's limit is of no use to a pod past those.
+    """
+    if (leaf := queues.queue_node_of(pod)) is None:
+        return
+    for queue_node in leaf.path() if queues.usage.by_user else ():
+        if queue_node.queue.limit_per_user:
+            yield _Limit(queue_node, ALLOCATED, pod.traits.user)
+    for queue_node in leaf.path():
+        yield _Limit(queue_node, ALLOCATED)
         if pod.non_preemptible:
-            yield queue_node, NON_PREEMPTIBLE
+            yield _Limit(queue_node, NON_PREEMPTIBLE)

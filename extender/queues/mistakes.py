@@ -39,7 +39,8 @@ def _in_parent(queue: Queue, others: Collection[str]) -> Iterator[str]:
 
 
 def _in_spec(queue: Queue, models: Collection[str] | None) -> Iterator[str]:
-    for field, amounts in (("quota", queue.quota), ("limit", queue.limit)):
+    fields = {"quota": queue.quota, "limit": queue.limit, "limitPerUser": queue.limit_per_user}
+    for field, amounts in fields.items():
         if 0 < (size := amounts.get(MEMORY, 0)) < _LEAST_LIKELY_BYTES:
             if size == 1:
                 yield f"spec.{field} of memory is 1 byte; write Mi, as m is a thousandth"

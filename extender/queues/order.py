@@ -1,4 +1,4 @@
-"""Decides which queue's waiting work is tried next.
+"""Decides which queue's waiting work is tried next, and within a queue, which user's.
 
 The scheduling queue keeps waiting units in lines: one for each equivalence class and `QueueKey`. It
 gives each line a slot here, and describes the unit at its head. `first` then compares the heads
@@ -14,11 +14,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.index.node_table import grown
-from extender.kernels.queue_order import COLUMNS, DUE_AT, IS_AT_LIMIT, NOBODY, QUEUE, next_head
+from extender.kernels.queue_order import (
+    COLUMNS,
+    DUE_AT,
+    IS_AT_LIMIT,
+    LAST_TURN,
+    NOBODY,
+    QUEUE,
+    next_head,
+)
 from extender.kernels.queue_usage import BASIC_RESOURCES
 from extender.model.pod import Rank
 from extender.queues.fair_share import FairShare
 from extender.queues.usage import QuotaCharge
+from extender.queues.user_turns import UserTurns
 
 
 class QueueKey(NamedTuple):
@@ -33,12 +42,16 @@ class QueueKey(NamedTuple):
     runtime_seconds: int = 0
     enforced_seconds: float = math.inf
     """How long the unit could keep its room, which decides where it may backfill."""
+    user: str = ""
+    priority: int | None = None
+    """Its priority within its Queue, if a label has set that."""
+    is_paused: bool = False
 
 
 class QueueOrder:
     """The heads of the scheduling queue's lines, as arrays by slot."""
 
-    def __init__(self, fair_share: FairShare) -> None:
+    def __init__(self, fair_share: FairShare, turns: UserTurns) -> None:
         self.used = np.zeros(0, np.bool_)
         self.classes = np.zeros(0, np.int64)
         """The number of each line's equivalence class."""
@@ -53,7 +66,9 @@ class QueueOrder:
         self.may_preempt = self.used.copy()
         """The lines that may find victims even after another of their class has found none."""
         self.heads = np.zeros((0, COLUMNS), np.int64)
-        self._fair_share = fair_share
+        self._users = np.zeros(0, np.int64)
+        """The hash of each line's queue and user."""
+        self._fair_share, self._turns = fair_share, turns
         self._spare: list[int] = []
 
     def open(self, class_number: int) -> int:
@@ -64,6 +79,7 @@ class QueueOrder:
             self.due, self.preemption_due = grown(self.due, more), grown(self.preemption_due, more)
             self.may_preempt, self.gated = grown(self.may_preempt, more), grown(self.gated, more)
             self.heads, self.seconds = grown(self.heads, more, 0), grown(self.seconds, more)
+            self._users = grown(self._users, more)
             self._spare = list(reversed(range(size, size + more)))
         slot = self._spare.pop()
         self.used[slot], self.classes[slot] = True, class_number
@@ -84,14 +100,22 @@ class QueueOrder:
         self.heads[slot] = (
             *_basic(need),
             row,
-            priority,
+            priority if key.priority is None else key.priority,
             surplus,
+            self._turns.last(key.queue, key.user),
             rank[1],
+            priority,
             key.non_preemptible,
             False,
         )
         self.due[slot] = self.preemption_due[slot] = self.may_preempt[slot] = True
         self.gated[slot], self.seconds[slot] = key.is_gated, key.enforced_seconds
+        self._users[slot] = hash((row, key.user))
+
+    def follow_turn(self, queue: str, user: str) -> None:
+        """Put a user's lines behind the others of their queue, as the user has had a turn."""
+        row = self._fair_share.queues.usage.row(queue)
+        self.heads[self._users == hash((row, user)), LAST_TURN] = self._turns.last(queue, user)
 
     def mark_at_limit(self, slot: int, need: QuotaCharge) -> None:
         """Have a line passed over until its queues have this much left under their limits."""

@@ -7,16 +7,21 @@ A waiting pod counts in its queue's demand only while the queue accepts it, so t
 never start do not raise a share. That is checked again whenever the tree is rebuilt.
 """
 
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
+from contextlib import contextmanager
 
 from extender.index.cluster import Index
 from extender.model.pod import Pod
 from extender.model.queue import DEFAULT_QUEUE, Queue
 from extender.model.refusal import PodRefusal, Refusal
+from extender.queues.budgets import BudgetUse
 from extender.queues.orphans import GRACE_SECONDS, Orphans
 from extender.queues.run_time_limits import runtime_refusal
 from extender.queues.tree import QueueNode, QueueTree
 from extender.queues.usage import QueueUsage
+from extender.queues.user_usage import UserUsage
+
+_PAUSED = PodRefusal(Refusal.PAUSED, "it keeps its place, and starts once it is resumed")
 
 
 class Queues:
@@ -30,6 +35,12 @@ class Queues:
         self.version = 0
         """Rises whenever a queue changes, or a namespace that one may select."""
         self.orphans = Orphans()
+        self.completes_a_gang: Callable[[Pod], bool] = lambda pod: False
+        """Says whether a pod is one that a running gang lacks. No pause or budget stops those."""
+        self.budget_uses: Mapping[str, BudgetUse] = {}
+        """By the name of each queue that has a budget."""
+        self._spent: dict[str, float] = {}
+        """Those that have spent it, with the time at which it renews."""
         self._selecting: set[str] = set()
         """The queues that have a namespace selector."""
         self._tree: QueueTree | None = None
@@ -70,7 +81,16 @@ class Queues:
             self._selecting.add(name)
         else:
             self._selecting.discard(name)
+        if queue and queue.limit_per_user and self.usage.by_user is None:
+            self._begin_counting_users()
         self._invalidate()
+
+    def set_budget_uses(self, uses: Mapping[str, BudgetUse]) -> None:
+        spent = {name: each.renews_at for name, each in uses.items() if each.is_spent}
+        self.budget_uses = uses
+        if spent != self._spent:
+            self._spent = spent
+            self._invalidate()
 
     def put_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
         """Set a namespace's labels, or delete it with None."""
@@ -102,10 +122,25 @@ class Queues:
 
     def _reprice(self) -> None:
         """Enter the waiting pods again after the cluster's kinds of GPU have changed."""
+        with self._recounting_waiting():
+            self.usage.set_kinds(self.index.kinds.keys())
+
+    def _begin_counting_users(self) -> None:
+        usage, nodes = self.usage, self.index.nodes
+        charged = list(filter(usage.is_charged, self.index.allocations.values()))
+        with self._recounting_waiting():
+            for each in charged:
+                usage.count(each, nodes.get(each.node), -1)
+            usage.by_user = UserUsage()
+            for each in charged:
+                usage.count(each, nodes.get(each.node), +1)
+
+    @contextmanager
+    def _recounting_waiting(self) -> Iterator[None]:
         counted = [pod for uid, pod in self._waiting.items() if uid not in self._rejected]
         for pod in counted:
             self.usage.count_waiting(pod, -1)
-        self.usage.set_kinds(self.index.kinds.keys())
+        yield
         for pod in counted:
             self.usage.count_waiting(pod, +1)
 
@@ -135,7 +170,9 @@ class Queues:
         return self.orphans.review(unready, now, grace_seconds)
 
     def rejection(self, pod: Pod) -> PodRefusal | None:
-        """Return why the pod's queue does not accept it, whatever its usage, or None if it does."""
+        """Return why the pod may not start, whatever room there is, or None if it may."""
+        if pod.traits.paused and not self.completes_a_gang(pod):
+            return _PAUSED
         name = pod.traits.queue or DEFAULT_QUEUE
         if name not in self.by_name or pod.bypasses_berth:
             if name == DEFAULT_QUEUE or (pod.traits.queue_is_foreign and not self.by_name):
@@ -153,7 +190,27 @@ class Queues:
             if closed[0] in self._selecting and self.awaits_namespace(pod.namespace):
                 cause += ", whose labels Berth has not seen"
             return PodRefusal(Refusal.QUEUE_CLOSED, cause)
-        return runtime_refusal(queue_node, pod)
+        return runtime_refusal(queue_node, pod) or self._budget_refusal(queue_node, pod)
+
+    def spent_above(self, queue_node: QueueNode) -> list[str]:
+        """Return the names of the queue and its ancestors that have spent their budget."""
+        names = (each.queue.name for each in queue_node.path())
+        return [name for name in names if name in self._spent]
+
+    def budget_warning(self, pod: Pod) -> str:
+        """Name a budget over the pod that is nearly spent, or return ""."""
+        queue_node = self.queue_node_of(pod) if self.budget_uses else None
+        for name in (each.queue.name for each in queue_node.path()) if queue_node else ():
+            if (use := self.budget_uses.get(name)) and use.is_low and not use.is_spent:
+                return f"Queue {name} {use.words}"
+        return ""
+
+    def _budget_refusal(self, queue_node: QueueNode, pod: Pod) -> PodRefusal | None:
+        spent = self.spent_above(queue_node) if self._spent else []
+        if not spent or self.completes_a_gang(pod):
+            return None
+        name = max(spent, key=self._spent.__getitem__)
+        return PodRefusal(Refusal.BUDGET_SPENT, f"Queue {name} {self.budget_uses[name].words}")
 
     def closed_to(self, namespace: str, queue_node: QueueNode) -> list[str]:
         """Return the names of the queue and its ancestors that do not admit the namespace."""

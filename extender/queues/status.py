@@ -14,6 +14,7 @@ from extender.kernels.queue_usage import (
     UNRECLAIMABLE,
 )
 from extender.model.queue import DEFAULT_QUEUE, UNLIMITED, Queue
+from extender.queues.budgets import BudgetUse
 from extender.queues.fair_share import FairShare
 from extender.queues.limits import format_quantity, noun_for
 from extender.queues.tree import QueueCondition, QueueNode
@@ -38,6 +39,7 @@ class QueueStatus(NamedTuple):
     """Which limit its running pods are past, if any."""
     short_supply: QueueCondition | None
     """Which pods keep resources from all queues, if any do."""
+    budget: BudgetUse | None
 
 
 class QueueStatuses:
@@ -72,6 +74,7 @@ class QueueStatuses:
             self._overcommitted(ready) if ready else None,
             self._over_limit(ready, shown) if ready else None,
             self._short_supply(ready) if ready else None,
+            use.in_steps() if (use := self._queues.budget_uses.get(name)) else None,
         )
 
     def _over_limit(self, queue_node: QueueNode, shown: dict[str, int]) -> QueueCondition | None:

@@ -52,6 +52,13 @@ class QueueNode:
     quota_resources: frozenset[int] = frozenset()
     """The resources that quotas apply to here: GPUs, and any that it or a sibling has one of."""
 
+    @property
+    def reclaim_idle_after(self) -> float:
+        """The seconds of the nearest `reclaimIdleAfter`, from here upwards, or 0 for never."""
+        return next(
+            filter(None, (each.queue.reclaim_idle_after_seconds for each in self.path())), 0
+        )
+
     def path(self) -> Iterator["QueueNode"]:
         """Yield this queue, then each ancestor."""
         queue_node: QueueNode | None = self
@@ -91,11 +98,13 @@ class QueueTree:
         """The queues' rows in the usage matrix: siblings together, and parents before children."""
         self.edges = np.array(edges, np.int64)
         """The offsets that cut `rows` into sets of siblings."""
-        named = {name for q in queues.values() for name in (*q.quota, *q.limit)}
+        named = {name for q in queues.values() for name in (*q.quota, *q.limit, *q.limit_per_user)}
         self.models = usage.name_models(
             {name.removeprefix(MODEL_PREFIX) for name in named if name.startswith(MODEL_PREFIX)}
         )
         """The GPU models that any queue names, with their numbers as resources."""
+        self.budgeted = [each for each in self.by_name.values() if each.queue.budget]
+        self.reclaims_idle = any(each.reclaim_idle_after_seconds for each in queues.values())
         self.ready: set[str] = set()
         for name, queue_node in self.by_name.items():
             queue = queue_node.queue

@@ -43,6 +43,7 @@ from extender.model.node import Node
 from extender.model.pod import Pod, PodShape
 from extender.model.queue import DEFAULT_QUEUE, MODEL_PREFIX
 from extender.model.resources import CPU, GPU, MEMORY, PARTITIONED_MILLI
+from extender.queues.user_usage import UserUsage
 
 QuotaCharge = dict[int, int]
 """What pods cost a queue: amounts by resource number, with GPUs in thousandths."""
@@ -74,6 +75,8 @@ class QueueUsage:
         self.priorities = np.zeros(0, np.int64)
         self.outside = np.zeros(0, np.int64)
         """By row: 1 if no top-level queue that is ready has it below, or is it, and else 0."""
+        self.by_user: UserUsage | None = None
+        """Kept only once a queue has had a limit for each user."""
         self.uncharged_gpu_pods = 0
         """How many bound pods of other schedulers have GPUs, and are in no queue."""
         self.kinds: tuple[GpuKind, ...] = ()
@@ -229,6 +232,17 @@ class QueueUsage:
         else:
             self._post(pod, 1 << ADMITTED, least, (), sign)
 
+    def of_user(self, user: str, measure: int, resource: int, row: int) -> int:
+        """Return a user's part of a measure, in a queue and those below it."""
+        total = 0
+        amounts = self.by_user.by_row(user, measure, resource) if self.by_user else {}
+        for above, amount in amounts.items():
+            while above >= 0 and above != row:
+                above = self.parents.item(above)
+            if above == row:
+                total += amount
+        return total
+
     def sum_up(self, rows: NDArray[np.int64]) -> None:
         """Recompute the sums up the tree after `parents` changed. `rows` has parents first."""
         totals = self.matrix[:MEASURES]
@@ -256,8 +270,10 @@ class QueueUsage:
         self, pod: Pod, measures: int, milli: int, models: tuple[str, ...], sign: int
     ) -> None:
         """Enter a pod under a bit mask of measures. The model "" stands for `ANY_MODEL`."""
-        row, entry = self.row(pod.traits.queue), self._entry(pod.shape, milli, models)[1]
+        row, (charge, entry) = self.row(pod.traits.queue), self._entry(pod.shape, milli, models)
         self.version += 1
+        if self.by_user:
+            self.by_user.add(pod.traits.user, row, measures, charge, sign)
         add_charge(
             self.matrix, self.parents, row, _with_non_preemptible(pod, measures), entry, sign
         )

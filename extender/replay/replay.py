@@ -85,6 +85,7 @@ class Replay:
         """When time alone may change a decision, with the pod that it concerns."""
         self._numbers = count()
         state.synced = state.watches_live = True
+        state.accounting.is_on = False
 
     @property
     def has_ends(self) -> bool:

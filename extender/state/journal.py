@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from extender.model.pod import Pod
 
-_BINDINGS_KEPT, _EVICTIONS_KEPT = 1000, 10_000
+_BINDINGS_KEPT, _EVICTIONS_KEPT, _DELETED_KEPT = 1000, 10_000, 2000
 
 
 class PlacementReason(NamedTuple):
@@ -48,6 +48,8 @@ class Decision(NamedTuple):
     message: str = ""
     gang: str = ""
     """Its name, by which it is asked for once all of its pods have gone."""
+    workload: str = ""
+    """Likewise its workload, as `namespace/Kind/name`."""
 
 
 class Journal:
@@ -61,22 +63,33 @@ class Journal:
         """How many there have been in all."""
         self.evictions: dict[str, Decision] = {}
         """By UID, oldest first."""
+        self.evictions_version = 0
+        self.deleted: deque[tuple[Pod, float]] = deque(maxlen=_DELETED_KEPT)
+        """The last pods with GPUs that ran and were deleted, with when they were."""
 
     def note(
         self, at: float, kind: DecisionKind, pod: Pod, reason: str = "", message: str = ""
     ) -> None:
         owner, gang = pod.traits.owner, pod.gang.name if pod.gang else ""
-        self.add(Decision(at, kind, pod.key, pod.uid, pod.node, owner, reason, message, gang))
+        job = pod.traits.workload
+        workload = f"{pod.namespace}/{job.kind}/{job.name}" if job else ""
+        self.add(
+            Decision(at, kind, pod.key, pod.uid, pod.node, owner, reason, message, gang, workload)
+        )
 
     def add(self, entry: Decision) -> None:
         if entry.deed not in (DecisionKind.EVICTED, DecisionKind.WOULD_EVICT):
             self.bindings.append(entry)
             self.bound += 1
             return
-        self.evictions.pop(entry.uid, None)
+        self.forget_eviction(entry.uid)
         self.evictions[entry.uid] = entry
         if len(self.evictions) > _EVICTIONS_KEPT:
             del self.evictions[next(iter(self.evictions))]
+
+    def forget_eviction(self, uid: str) -> None:
+        self.evictions.pop(uid, None)
+        self.evictions_version += 1
 
     def note_victims(self, uid: str, node: str, victims: int) -> None:
         self.placement_reasons[uid] = PlacementReason(node, 0, victims=victims)

@@ -1,6 +1,6 @@
 """The units that wait for room, and which of them is worth trying next.
 
-Units are *equivalent* if they would fit, or not fit, alike. Equivalent units of one Queue form a
+Units are *equivalent* if they would fit, or not fit, alike. Those of one Queue and user form a
 *line*, best rank first, and only the head of a line is tried. If it finds no room, no equivalent
 unit does, in any Queue, unless it is short enough to backfill where the head could not. So freed
 room costs about one attempt for each class, however many units wait.
@@ -22,6 +22,7 @@ from extender.model.pod import Rank
 from extender.queues.fair_share import FairShare
 from extender.queues.order import QueueKey, QueueOrder
 from extender.queues.usage import QuotaCharge
+from extender.queues.user_turns import UserTurns
 from extender.state.pods import PendingPod
 from extender.state.units import Unit
 
@@ -64,7 +65,8 @@ class SchedulingQueue:
         """Units whose deferral may be out of date. The cycle takes some each time."""
         self.paused_for: Unit | None = None
         """A unit within its quota that found no room. None behind it is tried before its search."""
-        self._order = QueueOrder(fair_share)
+        self.turns = UserTurns()
+        self._order = QueueOrder(fair_share, self.turns)
         self._places: dict[Unit, tuple[_Line, _Place]] = {}
         self._classes: dict[Hashable, tuple[int, dict[QueueKey, _Line]]] = {}
         self._by_slot: dict[int, _Line] = {}
@@ -112,6 +114,11 @@ class SchedulingQueue:
         elif at == 0:
             self._make_due(line)
 
+    def take_turn(self, queue: str, user: str, unix_time: float) -> None:
+        self.turns.take(queue, user, unix_time)
+        if self._places:
+            self._order.follow_turn(queue, user)
+
     def line_of(self, unit: Unit) -> Iterator[Unit]:
         """Yield the units of this one's line, best first, or only itself if it is not queued."""
         line, _ = self._places.get(unit, (None, None))
@@ -124,7 +131,11 @@ class SchedulingQueue:
             return
         order = self._order
         rivals = order.preemption_due & (order.heads[:, QUEUE] == order.heads[line.slot, QUEUE])
-        others = (self._by_slot[slot] for slot in np.flatnonzero(rivals).tolist())
+        others = [self._by_slot[slot] for slot in np.flatnonzero(rivals).tolist()]
+        own = (line.queue_key.user, line.queue_key.priority)
+        if any((each.queue_key.user, each.queue_key.priority) != own for each in others):
+            # Ranks do not say whose turn it is then.
+            return
         best = min((each.rank for each in others if each is not line), default=None)
         for (_, rank), _, unit in islice(line.entries, 1, None):
             if best is not None and rank > best:

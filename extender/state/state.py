@@ -23,6 +23,7 @@ from extender.preemption.running_pods import RunningPods
 from extender.queues.fair_share import FairShare
 from extender.queues.past_usage import PastUsage
 from extender.queues.registry import Queues
+from extender.state.accounting import Accounting
 from extender.state.actions import Action, EventSubject, RecordEvent
 from extender.state.admissions import Admissions
 from extender.state.advance_reservations import AdvanceReservations
@@ -30,6 +31,7 @@ from extender.state.backlog import Backlog
 from extender.state.config import Config
 from extender.state.devices import DeviceTracker
 from extender.state.evictions import EvictionTracker, PreemptionBudget
+from extender.state.gpu_activity import GpuActivities
 from extender.state.journal import Journal
 from extender.state.large_searches import LargeSearches
 from extender.state.lookahead import LookaheadQueue
@@ -58,16 +60,19 @@ class SchedulerState:
         self.index = Index(config.rack_labels)
         self.store = PodStore()
         self.queues = Queues(self.index, config.scheduler_names)
+        self.queues.completes_a_gang = self.store.completes_a_gang
         self.admissions = Admissions()
         self.fair_share = FairShare(self.queues, config.usage_strength)
         self.past_usage = PastUsage(self.fair_share, config.usage_half_life_seconds)
         self.running_pods = RunningPods(self.index, self.queues.usage)
         self.run_times = RunTimes()
+        self.accounting = Accounting()
         self.waits = RecentWaits()
         self.devices = DeviceTracker()
         self.resource_quotas = ResourceQuotas()
         # Live metrics.
         self.telemetry = Telemetry(self.index, config.golden_signals, config.first_poll_seconds)
+        self.gpu_activities = GpuActivities(self.index)
         self.lending = Lending(self.index, config.colocation) if config.colocation else None
         self.batch_resources = PublishedResources(self.index, self.lending)
         cooldown_seconds = config.colocation.cooldown_seconds if config.colocation else 0

@@ -89,6 +89,11 @@ class PodStore:
         outermost = next((gang for gang in self.groups_of(pod) if gang.below_minimum), None)
         return outermost if outermost and outermost.starts_together else None
 
+    def completes_a_gang(self, pod: Pod) -> bool:
+        """Say whether a pod's gang runs, and may need this pod in order to go on."""
+        gang = self.gang_of(pod)
+        return bool(gang and gang.running and (gang.below_minimum or gang.is_staged))
+
     def unit_of(self, pending: PendingPod) -> Unit:
         """Return what the pod is scheduled as: its unstarted gang, or itself."""
         return self.unstarted_gang_of(pending.pod) or pending

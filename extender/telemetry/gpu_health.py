@@ -6,7 +6,8 @@ import numpy as np
 
 from extender.index.cluster import Index
 from extender.index.node_table import MILLI_COLUMN
-from extender.model.gpu_health import GpuId, UnhealthyGpu, reported_unhealthy
+from extender.model.gpu_health import UnhealthyGpu, reported_unhealthy
+from extender.model.gpus import GpuId
 from extender.model.node import Node
 from extender.model.telemetry import GPU_HEALTH, Threshold
 from extender.telemetry.registry import Telemetry
@@ -55,7 +56,7 @@ def _sick_gpus(telemetry: Telemetry, index: Index, now: float) -> Iterator[Unhea
             for gpu, value in values:
                 if value > limit and (node := nodes[row]):
                     named.add(row)
-                    yield UnhealthyGpu(node.name, gpu.on(node), _cause(rule, value))
+                    yield UnhealthyGpu(node.name, node.identify(gpu), _cause(rule, value))
     readings = telemetry.readings_for(health.policy, now)
     for row in np.flatnonzero(health.blocked.values).tolist():
         if row not in named and (node := nodes[row]):

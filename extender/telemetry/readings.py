@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from extender.index.cluster import Index
 from extender.index.node_table import NodeTable
-from extender.model.gpu_health import GpuId, withdrawn_uuids
+from extender.model.gpu_health import withdrawn_uuids
+from extender.model.gpus import GpuId
 from extender.model.telemetry import GoldenSignalPart, PollErrorCause
 
 Floats = NDArray[np.float64]
@@ -164,7 +165,11 @@ class Readings:
         for row, values in reading.by_gpu.items():
             if node := self._table.nodes[row]:
                 withdrawn = withdrawn_uuids(node)
-                kept = [(gpu.on(node), value) for gpu, value in values if gpu.uuid not in withdrawn]
+                kept = [
+                    (node.identify(gpu), value)
+                    for gpu, value in values
+                    if gpu.uuid not in withdrawn
+                ]
                 by_gpu[row] = kept
                 reading.low[row] = reading.high[row] = max((v for _, v in kept), default=np.nan)
                 if not kept:

@@ -7,6 +7,7 @@ from extender.engine.allocate.scheduling_gate import needs_gate
 from extender.model.pod import Pod
 from extender.model.queue import Queue
 from extender.model.refusal import PodRefusal
+from extender.queues.budgets import BudgetUse
 from extender.queues.limits import exceeded_by_resize, first_exceeded_limit
 from extender.queues.past_usage import UsageRecord
 from extender.queues.status import QueueStatus, QueueStatuses
@@ -32,6 +33,10 @@ class QueuesView:
     def usage_step_seconds(self) -> float:
         """How often past usage changes the fair shares, or 0 if it plays no part in them."""
         return self._state.past_usage.step_seconds
+
+    @property
+    def budget_uses(self) -> Mapping[str, BudgetUse]:
+        return self._queues.budget_uses
 
     def not_ready(self) -> dict[str, QueueCondition]:
         """Return why each Queue that cannot be used is not ready."""
@@ -60,6 +65,11 @@ class QueuesView:
     def with_ancestors(self, name: str) -> list[str]:
         return [each.queue.name for each in self._queues.tree.by_name[name].path()]
 
+    def with_descendants(self, name: str) -> set[str]:
+        """Return the name with those of the Queues below it, if there is such a Queue."""
+        queue_node = self._queues.tree.by_name.get(name)
+        return {each.queue.name for each in queue_node.subtree()} if queue_node else {name}
+
     def queue_of(self, pod: Pod) -> str | None:
         """Return the name of the Queue in which the pod counts, if there is one."""
         queue_node = self._queues.queue_node_of(pod)
@@ -68,6 +78,9 @@ class QueuesView:
     def rejection(self, pod: Pod) -> PodRefusal | None:
         """Return why the pod's Queue does not take it, however little that Queue has."""
         return self._queues.rejection(pod)
+
+    def budget_warning(self, pod: Pod) -> str:
+        return self._queues.budget_warning(pod)
 
     def limit_below_request(self, pod: Pod) -> PodRefusal | None:
         """Return the refusal of a pod that by itself requests more than a Queue's limit."""

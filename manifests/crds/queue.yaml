@@ -70,6 +70,24 @@ spec:
                   maxProperties: 4096
                   x-kubernetes-validations: *resources
                   additionalProperties: *quantity
+                limitPerUser:
+                  description: As limit, for the pods of each user, here and in the Queues below.
+                  type: object
+                  maxProperties: 64
+                  x-kubernetes-validations: *resources
+                  additionalProperties: *quantity
+                budget:
+                  description: >-
+                    The GPU time that it and the Queues below may use in each period. Once that is
+                    spent, new jobs wait. Running ones go on.
+                  type: object
+                  required: [gpuHours]
+                  properties:
+                    gpuHours: {type: number, minimum: 0}
+                    period:
+                      description: Of the calendar, in UTC. Absent is month.
+                      type: string
+                      enum: [day, week, month, quarter, year]
                 weight:
                   description: Its part of what the quotas leave, beside its siblings'. Absent is 1.
                   type: number
@@ -99,6 +117,12 @@ spec:
                         && self.matches('[1-9]')
                 maxRuntime:
                   description: The longest run time that a job may state, here or in a Queue below.
+                  type: string
+                  x-kubernetes-validations: *runtime
+                reclaimIdleAfter:
+                  description: >-
+                    A job whose GPUs have all been idle for so long, such as 30m, may be evicted
+                    for one that waits. Absent is the parent's, or never.
                   type: string
                   x-kubernetes-validations: *runtime
                 order:
@@ -150,6 +174,12 @@ spec:
                   description: Its quota as far as it wants it, and its part of the rest.
                   type: object
                   additionalProperties: {type: string}
+                budget:
+                  description: How much of spec.budget is used, in steps of a thousandth of it.
+                  type: object
+                  properties:
+                    usedGpuHours: {type: string}
+                    renewsAt: {type: string, format: date-time}
                 usage:
                   description: The part of the cluster that it has used, if usageHalfLifeSeconds is set.
                   type: object

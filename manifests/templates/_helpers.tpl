@@ -136,3 +136,18 @@ serving.knative.dev: [configurations, revisions, services]
 sparkoperator.k8s.io: [sparkapplications]
 trainer.kubeflow.org: [trainjobs]
 {{- end }}
+
+{{/* The names of the ConfigMaps in which Berth keeps its records, as JSON. One is for each month. */}}
+{{- define "berth.records" -}}
+{{- $prefix := first .Values.config.schedulerNames }}
+{{- $names := list (print $prefix "-run-times") (print $prefix "-evictions") (print $prefix "-usage") }}
+{{- range until 14 }}
+{{- $names = append $names (print $prefix "-usage-" .) }}
+{{- end }}
+{{- toJson $names }}
+{{- end }}
+
+{{/* CEL for: the object has an owner, and comes from a controller or an administrator. */}}
+{{- define "berth.byAController" -}}
+has(object.metadata.ownerReferences) && (request.userInfo.username == 'system:kube-controller-manager' || 'system:masters' in request.userInfo.groups || request.userInfo.username.startsWith('system:serviceaccount:') && !request.userInfo.username.startsWith('system:serviceaccount:' + request.namespace + ':'))
+{{- end }}

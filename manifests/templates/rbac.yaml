@@ -136,7 +136,7 @@ rules:
     verbs: [get, list, watch, update]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [{{ print (first .Values.config.schedulerNames) "-run-times" | quote }}]
+    resourceNames: {{ include "berth.records" . }}
     verbs: [get, patch]
   {{- if include "berth.enrols" . }}
   - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}-webhook-tls], verbs: [get, update]}

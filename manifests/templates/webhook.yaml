@@ -19,7 +19,7 @@ spec:
 ---
 {{- /* What `berth webhook-config` prints, but for the last condition. A test keeps the two equal. */}}
 {{- $ours := print ".spec.schedulerName in " (toJson .Values.config.schedulerNames) }}
-{{- $records := toJson (list "berth.dev/admission" "berth.dev/recorded-runtime" "berth.dev/gpus" "berth.dev/gpu-uuids" "berth.dev/visible-devices" "berth.dev/gpu-holders" "berth.dev/gpu-share" "berth.dev/gpu-portion" "berth.dev/mps-threads" "berth.dev/mps-memory" "berth.dev/hami-memory" "berth.dev/gpu-enforcement") }}
+{{- $records := toJson (list "berth.dev/admission" "berth.dev/recorded-runtime" "berth.dev/recorded-priority" "berth.dev/gpus" "berth.dev/gpu-uuids" "berth.dev/visible-devices" "berth.dev/gpu-holders" "berth.dev/gpu-share" "berth.dev/gpu-portion" "berth.dev/mps-threads" "berth.dev/mps-memory" "berth.dev/hami-memory" "berth.dev/gpu-enforcement" "berth.dev/user") }}
 {{- $differs := "object.metadata.?annotations[?k] != oldObject.metadata.?annotations[?k]" }}
 {{- $nri := printf "oldObject.metadata.?annotations[?'berth.dev/gpu-holders'].hasValue() && [object, oldObject].exists(o, o.metadata.?annotations.orValue({}).exists(k, k.startsWith('nvidia.cdi.k8s.io/container.') && %s))" $differs }}
 {{- $tas := ternary " || object.spec.containers.exists(c, c.?resources.?limits[?'telemetry/scheduling'].hasValue())" "" (not (empty (.Values.config.telemetry).adoptPods)) }}
@@ -62,8 +62,10 @@ webhooks:
     (dict "name" "templates" "operations" $both
       "resources" (dict "apps" (list "daemonsets" "deployments" "statefulsets") "batch" (list "cronjobs" "jobs"))
       "when" (printf "%s%s || %s || %s" $template $ours (printf $marked $template) (printf $marked "object")))
+    (dict "name" "replicasets" "operations" $both "resources" (dict "apps" (list "replicasets"))
+      "when" (printf "(object.spec.template%s || %s) && !(%s)" $ours (printf $marked "object") (include "berth.byAController" .)))
     (dict "name" "workloads" "operations" $both "resources" $custom "version" "*"
-      "when" (printf "(request.resource.group in %s || %s) && (%s)" $templated (printf $marked "object") $edited))
+      "when" (printf "(request.operation == 'CREATE' || request.resource.group in %s || %s) && (%s)" $templated (printf $marked "object") $edited))
     (dict "name" "queues" "operations" $both "resources" (dict "berth.dev" (list "queues")) "version" "*" "when" $edited)
   }}
   {{- $operations := .operations }}

@@ -194,6 +194,14 @@ class ManifestCluster(TelemetryHarness, ColocationCluster):
     def _do_raise_quota(self, change):
         self._do_raise_limit(change, "quota")
 
+    def _do_raise_user_limit(self, change):
+        self._do_raise_limit(change, "limitPerUser")
+
+    def _do_raise_budget(self, change):
+        for queue in (self.manifests["Queue", name] for name in change.targets):
+            queue["spec"]["budget"]["gpuHours"] += 100
+            self.apply(queue)
+
     def _do_create_queue(self, change):
         self.apply(queue_manifest(change.targets[0], float(change.value)))
 
@@ -273,6 +281,7 @@ _POD_EDITS = {
     "smaller_share": _smaller_share,
     "make_preemptible": _make_preemptible,
     "use_queue": lambda pod, change: _label(pod, {QUEUE: change.targets[0]}),
+    "resume": lambda pod, _: pod["metadata"]["annotations"].pop("berth.dev/paused"),
     "remove_gates": lambda pod, _: pod["spec"].pop("schedulingGates"),
     "set_scheduler": lambda pod, change: pod["spec"].update(schedulerName=change.value),
 }

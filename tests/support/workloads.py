@@ -4,7 +4,7 @@ from app.dialects.core.pods import PodReader
 from app.dialects.decoding.lenient import convert
 from app.dialects.decoding.objects import PodObject, WorkloadObject
 from app.dialects.workloads.catalog import GroupKind, Workload, type_of
-from app.dialects.workloads.inheritance import PRIORITY_CLASS
+from app.dialects.workloads.priority_classes import PRIORITY_CLASS
 from app.settings import Settings
 from app.simulate.builders import pod_manifest
 from extender.model.pod import with_minimums_recorded

@@ -18,6 +18,7 @@ from app.dialects.gpus.agent_report import (
     VERSION,
     NodeReport,
     decode_report,
+    gpu_activity_in,
     observed_devices_in,
     zones_in,
 )
@@ -112,6 +113,7 @@ def read_node(source: NodeObject, error: str = "", extras: NodeExtras = NodeExtr
             report, with_gpus=bool(gpu_devices), with_zones=availability is None
         ),
         memory_used_mib=report.memory_used_mib,
+        gpu_activity=gpu_activity_in(report),
         down=any(each.key in _DOWN for each in source.spec.taints),
         awaits_driver_upgrade=labels.get(DRIVER_UPGRADE_STATE) == "pod-deletion-required",
         addresses=_addresses(source),

@@ -127,6 +127,7 @@ class PodReader:
         asks = (
             has_marker
             or traits.queue
+            or traits.paused
             or shape.policy
             or not _ASKS_FOR_BERTH.isdisjoint(annotations)
         )
@@ -160,7 +161,8 @@ class PodReader:
             priority=(spec.priority or 0) - (BATCH_PRIORITY_OFFSET if qos.batch else 0),
             created=unix_time(metadata.creation_timestamp),
             queued=_queued(annotations) if traits.owner else 0,
-            finished=_finished(source) if phase is PodPhase.SUCCEEDED else 0,
+            replaces_idle=names.REPLACES_IDLE in annotations,
+            finished=0 if phase is PodPhase.ACTIVE else _finished(source),
             node=intern(spec.node_name),
             nominated_node=self._nominated_node(source),
             recorded_gpus=_recorded_gpus(annotations) if spec.node_name else 0,
@@ -181,8 +183,9 @@ class PodReader:
             phase=phase,
             starting=qos.batch and bool(spec.node_name) and source.status.phase == "Pending",
             not_started=intern(why_not_started(source)) if may_be_ours else "",
-            ready=may_be_ours and traits.long_running and _is_ready(source),
+            ready=may_be_ours and traits.long_running and _has_condition(source, "Ready"),
             detached=names.DETACHED in annotations,
+            disrupted=shape.has_gpus and _has_condition(source, "DisruptionTarget"),
             terminating=metadata.deletion_timestamp is not None,
             grace_seconds=metadata.deletion_grace_period_seconds or 0,
             has_other_gate=bool(gates - {names.QUEUE_GATE}),
@@ -269,8 +272,8 @@ def _queued(annotations: dict[str, str]) -> int:
     return seconds if 0 < seconds < 1 << 32 else 0
 
 
-def _is_ready(source: PodObject) -> bool:
-    return any(each.type == "Ready" and each.status == "True" for each in source.status.conditions)
+def _has_condition(source: PodObject, kind: str) -> bool:
+    return any(each.type == kind and each.status == "True" for each in source.status.conditions)
 
 
 def _finished(source: PodObject) -> int:

@@ -1,6 +1,7 @@
 """Read a pod's queue, and what it says about preempting and being evicted."""
 
 import math
+import re
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from extender.model.constraints import NodeConstraints
 from extender.model.pod import Pod
 from extender.model.preemption import Admission, PreemptionTraits
 
+MAX_USER_CHARS = 253
 KAI_QUEUE = "kai.scheduler/queue"
 KAI_PREEMPTIBILITY = "kai.scheduler/preemptibility"
 KAI_DELAY = "kai.scheduler/preemption-delay"
@@ -24,6 +26,7 @@ KAI_CLASS = "priorityClassName"
 INHERITED_LABELS = (
     names.QUEUE,
     names.PREEMPTIBLE,
+    names.PRIORITY_CLASS,
     KAI_QUEUE,
     KAI_PREEMPTIBILITY,
     KAI_CLASS,
@@ -64,6 +67,9 @@ def read_preemption_traits(
     traits = PreemptionTraits(
         queue=queue,
         admission=admission,
+        user=metadata.annotations.get(names.USER, "")[:MAX_USER_CHARS],
+        paused=is_true(metadata.annotations.get(names.PAUSED)),
+        queue_priority=_recorded_priority(metadata.annotations) if admission else None,
         do_not_disrupt_seconds=seconds,
         do_not_disrupt_key=annotation,
         preemption_delay_seconds=math.inf if spec.preemption_policy == "Never" else 0,
@@ -109,6 +115,11 @@ def _recorded_admission(annotations: Mapping[str, str]) -> tuple[Admission | Non
     """Read what `admission_record` wrote. Any other value is no record."""
     word, _, queue = annotations.get(names.ADMISSION, "").partition(_IN_QUEUE)
     return (_ADMISSIONS[word], queue) if word in _ADMISSIONS else (None, "")
+
+
+def _recorded_priority(annotations: Mapping[str, str]) -> int | None:
+    record = annotations.get(names.RECORDED_PRIORITY)
+    return int(record) if record and re.fullmatch(r"-?[0-9]{1,10}", record) else None
 
 
 def since_of(source: PodObject) -> int:

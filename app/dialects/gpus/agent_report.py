@@ -6,8 +6,9 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from app.dialects.names import GPU_RESOURCE
+from extender.model.gpu_activity import GpuActivity, IdleGpu
 from extender.model.gpu_links import MAX_LINKED_GPUS, mask_of
-from extender.model.gpus import MemoryLimiter
+from extender.model.gpus import GpuId, MemoryLimiter
 from extender.model.node import ObservedDevices
 from extender.model.numa import MAX_ZONES, NumaZones, TopologyManagerPolicy, ZoneAmounts
 from extender.model.resources import CPU, GPU, MILLI
@@ -16,6 +17,8 @@ VERSION = 1
 CDI_KIND = "k8s.device-plugin.nvidia.com/gpu"
 
 _MAX_PINNED_RESOURCES = 64
+_MAX_READING_SECONDS = 180
+"""The agent renews a report of idle GPUs every two minutes. An older one is of one that died."""
 
 _Amount = Annotated[int, Meta(ge=0, le=1 << 50)]
 _ByZone = Annotated[list[_Amount], Meta(max_length=MAX_ZONES)]
@@ -36,6 +39,8 @@ class GpuRecord(_Record):
     fault: str = ""
     partitioned: bool = False
     """Whether kubelet offers its MIG slices or replicas, in place of the whole GPU."""
+    idle_since: _Amount = 0
+    """For a GPU that a pod has: the Unix time since which it has done no work."""
 
 
 class NumaRecord(_Record):
@@ -75,6 +80,10 @@ class NodeReport(_Record):
     cannot_share: str = ""
     """Why no name would give a sharer its GPU."""
     boot_id: str = field(default="", name="bootID")
+    reads_use: bool = False
+    """Whether the driver tells the agent how busy the GPUs are."""
+    read_at: _Amount = 0
+    """While any GPU has `idle_since`: the Unix time of a recent reading."""
 
 
 def encode_report(report: NodeReport) -> str:
@@ -90,6 +99,17 @@ def decode_report(text: str) -> NodeReport:
     if report.version != VERSION:
         raise ValueError(f"it has version {report.version}, and this Berth reads {VERSION}")
     return report
+
+
+def gpu_activity_in(report: NodeReport) -> GpuActivity | None:
+    if not report.reads_use:
+        return None
+    idle = tuple(
+        IdleGpu(GpuId(index, gpu.uuid), gpu.idle_since)
+        for index, gpu in enumerate(report.gpus)
+        if gpu.idle_since
+    )
+    return GpuActivity(idle, report.read_at, _MAX_READING_SECONDS)
 
 
 def zones_in(report: NodeReport, *, with_gpus: bool) -> NumaZones | None:

@@ -1,4 +1,4 @@
-"""GPU health, as a policy on the metrics of NVIDIA's DCGM exporter.
+"""The queries on the metrics of NVIDIA's DCGM exporter: GPU health as a policy, and idle GPUs.
 
 The exporter's release 4.9.0 renamed its series. A fleet may have both names, so both are read.
 """
@@ -16,6 +16,11 @@ _LAST_XIDS = ("DCGM_FI_DEV_XID_ERROR", "DCGM_FI_DEV_XID_ERRORS")
 """The value is a GPU's latest code, and so is the label `err_code`."""
 _XIDS_IN_WINDOW, _XIDS_IN_ALL = "DCGM_EXP_XID_ERRORS_COUNT", "DCGM_EXP_XID_ERRORS_TOTAL"
 """Counts by the label `xid`, which the exporter has only if it is told to."""
+UTILISATION = "DCGM_FI_DEV_GPU_UTIL_RATIO"
+_UTILISATIONS = (UTILISATION, "DCGM_FI_DEV_GPU_UTIL")
+"""The first is from 0 to 1, and the second from 0 to 100. Both are only compared with 0."""
+_ENGINE_ACTIVITIES = ("DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO", "DCGM_FI_PROF_GR_ENGINE_ACTIVE")
+_LEAST_ACTIVITY = 0.005
 _XID_HISTORY = "1h"
 
 _GPU_LABELS = ", ".join((*NODE_LABELS, "gpu", "UUID"))
@@ -41,6 +46,25 @@ def queries(health: GpuHealth) -> dict[str, Query]:
             " or ".join(map(ages_of, _TEMPERATURES)),
         ),
     }
+
+
+def idle_query(seconds: int, max_age_seconds: float) -> str:
+    """Return the query for the GPUs whose use is 0 now, and was in each sample of so many seconds.
+
+    Utilisation is that of a moment. The engine's activity is a mean, so it also sees short bursts.
+    """
+    idle = _any_of(
+        f"({name} == 0 and time() - timestamp({name}) < {max_age_seconds:g})"
+        for name in _UTILISATIONS
+    )
+    limits = dict.fromkeys(_UTILISATIONS, 0.0) | dict.fromkeys(_ENGINE_ACTIVITIES, _LEAST_ACTIVITY)
+    busy = _any_of(
+        f"{samples} > {most}"
+        for name, most in limits.items()
+        for samples in (name, f"max_over_time({name}[{seconds}s])")
+    )
+    pods = "namespace, pod, exported_namespace, exported_pod"
+    return f"max by ({_GPU_LABELS}, {pods}) ({idle} unless on ({_GPU_LABELS}) {busy})"
 
 
 def health_policy(settings: TelemetrySettings) -> TelemetryPolicy:

@@ -92,6 +92,8 @@ def binding_annotations(binding: "Binding", namespace: str) -> dict[str, str]:
     annotations[names.ADMISSION] = admission_record(binding.pod)
     if seconds := binding.pod.traits.runtime_seconds:
         annotations[names.RECORDED_RUNTIME] = go_duration(seconds)
+    if (priority := binding.pod.traits.queue_priority) is not None:
+        annotations[names.RECORDED_PRIORITY] = str(priority)
     if minimums := binding.pod.recorded_minimums:
         annotations[names.GANG_MINIMUM] = format_minimums(minimums)
     if binding.gpus:

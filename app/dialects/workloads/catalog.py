@@ -100,7 +100,7 @@ class Workload:
     ref: ObjectRef
     uid: str
     labels: dict[str, str]
-    """The labels that its pods inherit, or that may be meant for Berth."""
+    """All of a job's labels. Of an object below one, those that may be meant for Berth."""
     annotations: dict[str, str]
     owner: OwnerReference | None
     body: dict[str, Any]
@@ -131,7 +131,9 @@ class Workload:
             body["status"] = {"finishing": source.status.succeeded > 0}
         if source.value is not None:
             body |= {"default": source.global_default, "policy": source.preemption_policy}
-        labels = {k: v for k, v in metadata.labels.items() if k in _KEPT_LABELS or may_be_meant(k)}
+        labels = metadata.labels
+        if metadata.owner_references and kind != JOB:
+            labels = {k: v for k, v in labels.items() if k in _KEPT_LABELS or may_be_meant(k)}
         return cls(
             ref,
             metadata.uid,
@@ -280,6 +282,11 @@ class OwnerLookup:
             return None
         # An owner nearly always exists. It is Berth's watch that is behind.
         raise self._not_seen(ref, "has not been seen yet")
+
+    def if_seen(self, kind: GroupKind, name: str, uid: str) -> Workload | None:
+        """Find an owner that the pod need not wait for."""
+        found = self._find(ObjectRef(kind, self._namespace, name))
+        return found if found and found.uid == uid else None
 
     def if_readable(self, kind: GroupKind, name: str) -> Workload | None:
         """Find an object as `required` does, but return None if Berth is never going to see it."""

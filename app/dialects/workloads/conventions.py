@@ -37,7 +37,7 @@ KINDS = (
 )
 
 
-_POD_KEYS = frozenset(
+GANG_NAME_KEYS = frozenset(
     {
         *(names.GANG, f"{_KOORDINATOR}name", f"{_LEGACY}name", *_COSCHEDULING),
         *(kai.GROUP_NAME, kueue.GROUP_NAME, *volcano.GROUP_NAMES),
@@ -49,7 +49,7 @@ def opts_out(template: Any) -> bool:
     """Say whether the pods of a template will be in some other gang than their owner's, or none."""
     keyed = mapping(template, "metadata.labels") | mapping(template, "metadata.annotations")
     native = dig(template, "spec.schedulingGroup") or dig(template, "spec.workloadRef")
-    return bool(native or _POD_KEYS & keyed.keys() or kai.skips_grouping(keyed))
+    return bool(native or GANG_NAME_KEYS & keyed.keys() or kai.skips_grouping(keyed))
 
 
 def _berth(lookup: OwnerLookup, pod: PodFacts) -> MembershipSpec | None:

@@ -3,7 +3,7 @@
 `PodReader` and the pod watch call `Grouper.group`, which takes these steps:
 
 1. Add the pod's ResourceClaims.
-2. Follow its owners upwards, and inherit their queue, priority and eviction settings.
+2. Follow its owners upwards, and inherit their user, queue, priority and eviction settings.
 3. Take the gang from the first convention that the pod uses, or else from its topmost owner.
 4. Add its topology requests.
 5. Add the stages of its gang that come after its own.
@@ -34,7 +34,8 @@ from app.dialects.workloads.catalog import (
     OwnerLookup,
     Workload,
 )
-from app.dialects.workloads.inheritance import PRIORITY_CLASS, inherit
+from app.dialects.workloads.inheritance import inherit
+from app.dialects.workloads.jobs import MAX_OWNERS, user_of, with_job
 from app.dialects.workloads.kinds import kind_readers
 from app.dialects.workloads.later_stages import ReadAlone, StageReader
 from app.dialects.workloads.membership import (
@@ -46,6 +47,7 @@ from app.dialects.workloads.membership import (
     with_name,
 )
 from app.dialects.workloads.pod_facts import PodFacts
+from app.dialects.workloads.priority_classes import PRIORITY_CLASS
 from app.dialects.workloads.queue_names import with_named_queue
 from app.dialects.workloads.topology import add_topology_requests, annotations_of, index_of
 from app.settings import WorkloadKind
@@ -57,7 +59,6 @@ from extender.model.text import shortened
 
 _JOB, _JOB_BACKOFF_SECONDS = GroupKind("batch", "Job"), 630
 """The Job controller waits for up to ten minutes before it replaces pods that have failed."""
-_MAX_OWNERS = 8
 _MAX_NAME_CHARS = 1024
 
 
@@ -118,7 +119,8 @@ class Grouper:
     def _inherit(
         self, lookup: OwnerLookup, pod: Pod, facts: PodFacts, chain: list[Workload]
     ) -> Pod:
-        pod = inherit(lookup, pod, facts, chain)
+        user = pod.traits.user or user_of(lookup, facts, chain, self._readers)
+        pod = inherit(lookup, with_job(lookup, pod, facts, chain, user), facts, chain)
         is_ours = pod.scheduler in self._scheduler_names
         return with_named_queue(lookup, pod, facts, chain) if is_ours else pod
 
@@ -175,7 +177,7 @@ class Grouper:
         if label and (first := lookup.owner(self._by_label[label], pod.labels[label])):
             chain.append(first)
         owner = chain[0].owner if chain else pod.owner
-        while owner and len(chain) < _MAX_OWNERS:
+        while owner and len(chain) < MAX_OWNERS:
             kind = GroupKind.of(owner.api_version, owner.kind)
             if kind not in self._readers or not (
                 found := lookup.owner(kind, owner.name, owner.uid)

@@ -21,12 +21,11 @@ from app.dialects.schedulers import kai
 from app.dialects.workloads.catalog import JOB, GroupKind, NotSeenError, OwnerLookup, Workload
 from app.dialects.workloads.membership import GangError
 from app.dialects.workloads.pod_facts import PodFacts
+from app.dialects.workloads.priority_classes import class_values
 from app.dialects.workloads.recovery import effect_in_job, effect_of_deadline, fails_on_exit
 from extender.model.colocation import BATCH_PRIORITY_OFFSET
 from extender.model.pod import Pod
 from extender.model.preemption import EvictionEffect, PreemptionTraits, Recovery
-
-PRIORITY_CLASS = GroupKind("scheduling.k8s.io", "PriorityClass")
 
 _DEPLOYMENT = GroupKind("apps", "Deployment")
 _SERVICES = (
@@ -148,9 +147,7 @@ def _with_kai_class(lookup: OwnerLookup, pod: Pod, named: str, owners: Sequence[
 
     If neither exists, it keeps its own. A batch pod stays below every other.
     """
-    values = {
-        each.ref.name: optional_int(each.body["value"]) for each in lookup.all_of(PRIORITY_CLASS)
-    }
+    values = class_values(lookup)
     default = _KAI_CLASSES.get(owners[-1].ref.kind.name if owners else "", "train")
     value = values.get(named, values.get(default))
     if value is None:

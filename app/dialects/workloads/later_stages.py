@@ -24,10 +24,9 @@ from app.dialects.decoding.objects import (
 from app.dialects.decoding.values import dig
 from app.dialects.names import GPU_RESOURCE
 from app.dialects.workloads.catalog import JOB, ObjectRef, OwnerLookup, Workload
-from app.dialects.workloads.inheritance import PRIORITY_CLASS
 from app.dialects.workloads.membership import GangError, MembershipSpec, Replica, Stage
 from app.dialects.workloads.pod_facts import PodFacts, pod_facts
-from app.dialects.workloads.priority_classes import apply_priority_class
+from app.dialects.workloads.priority_classes import PRIORITY_CLASS, apply_priority_class
 from app.dialects.workloads.templates import is_pod_template, templates_in
 from app.dialects.workloads.topology import is_in_segment
 from extender.model.constraints import Toleration

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from app.dialects import names
 from app.dialects.decoding.objects import (
     Metadata,
     OwnerReference,
@@ -67,7 +68,8 @@ def pod_facts(source: PodObject, pod: Pod) -> PodFacts | None:
     # Of the default scheduler's pods without GPUs, only a job's launcher could count in a gang.
     if owner is None or (pod.bypasses_berth and owner.kind in ("ReplicaSet", "DaemonSet", "Node")):
         keys = (*metadata.labels, *metadata.annotations)
-        if not (linked or any(key.startswith(GANG_KEY_PREFIXES) for key in keys)):
+        is_marked = any(key.startswith(GANG_KEY_PREFIXES) for key in keys)
+        if not (linked or is_marked or names.PRIORITY_CLASS in metadata.labels):
             return None
     return PodFacts(
         pod.namespace,

@@ -15,8 +15,7 @@ from app.dialects.decoding.values import Json, mapping
 from app.dialects.gpus.fractions import asks_for_share
 from app.dialects.schedulers.koordinator_profiles import ProfileError
 from app.dialects.workloads.catalog import Catalog
-from app.dialects.workloads.inheritance import PRIORITY_CLASS
-from app.dialects.workloads.priority_classes import apply_priority_class
+from app.dialects.workloads.priority_classes import PRIORITY_CLASS, apply_priority_class
 from app.http.dry_run.manifests import DraftPod
 from app.http.dry_run.storage import volumes_of
 from app.http.wire import BadRequestError

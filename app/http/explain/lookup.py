@@ -4,23 +4,12 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from app.dialects.decoding.values import dig, is_true
-from app.dialects.workloads.catalog import JOB, GroupKind, ObjectRef
+from app.dialects.workloads.catalog import JOB, ObjectRef
+from app.dialects.workloads.kind_names import GANG, POD, full_kind, matches_kind
 from app.http.wire import BadRequestError
 from app.runtime.runtime import Runtime
 from extender.model.pod import Pod, PodPhase
 from extender.scheduler import Decision
-
-_SHORT_KINDS = {
-    "po": "pod",
-    "deploy": "deployment",
-    "sts": "statefulset",
-    "rs": "replicaset",
-    "cj": "cronjob",
-    "lws": "leaderworkerset",
-    "pg": "podgroup",
-    "ksvc": "service",
-}
-_GANG = ("gang", "gangs")
 
 
 class Subject(NamedTuple):
@@ -40,12 +29,12 @@ def find_subject(runtime: Runtime, namespace: str, name: str, kind: str = "") ->
     Without a kind, a pod comes first, then a workload, a gang, and last an evicted pod.
     """
     known, lookup = runtime.scheduler.pods, runtime.scheduler.explainer.lookup
-    key, kind = f"{namespace}/{name}", _full_kind(kind)
-    may_be_a_pod = kind in ("", "pod", "pods")
+    key, kind = f"{namespace}/{name}", full_kind(kind)
+    may_be_a_pod = kind in ("", *POD)
     if not (
         may_be_a_pod
-        or kind in _GANG
-        or any(_matches_kind(each, kind) for each in runtime.reader.grouper.kinds)
+        or kind in GANG
+        or any(matches_kind(each, kind) for each in runtime.reader.grouper.kinds)
     ):
         raise BadRequestError(
             f"unknown kind: Berth reads no {kind[:60]}; name one of its pods", 404
@@ -76,9 +65,9 @@ def _groups(
     """Yield the title and pod UIDs of each match: owners, other objects that pods name, gangs."""
     found, rows = runtime.grouping.workloads(namespace, name), runtime.reader.grouper.workload_kinds
     for each, uids in sorted(found, key=lambda pair: pair[0] not in rows):
-        if _matches_kind(each, kind):
+        if matches_kind(each, kind):
             yield f"{each.name} {namespace}/{name}", uids
-    if not kind or kind in _GANG:
+    if not kind or kind in GANG:
         for members in runtime.scheduler.explainer.lookup.gangs(f"{namespace}/{name}"):
             yield f"gang {namespace}/{name}", members
 
@@ -86,7 +75,7 @@ def _groups(
 def _ask_for_workload_kinds(runtime: Runtime, kind: str) -> None:
     """Have the kinds watched that a name may be of, as the workload may have no pod."""
     catalog = runtime.reader.grouper.catalog
-    meant = [each for each in runtime.reader.grouper.workload_kinds if _matches_kind(each, kind)]
+    meant = [each for each in runtime.reader.grouper.workload_kinds if matches_kind(each, kind)]
     for each in set(meant if kind else [JOB]) - catalog.listed:
         catalog.on_unlisted_kind(each)
 
@@ -94,8 +83,8 @@ def _ask_for_workload_kinds(runtime: Runtime, kind: str) -> None:
 def _without_pods(runtime: Runtime, namespace: str, name: str, kind: str) -> Subject | None:
     """Return a workload or gang whose pods were all evicted. Raises for any other without pods."""
     key, grouper = f"{namespace}/{name}", runtime.reader.grouper
-    kinds = [each for each in grouper.workload_kinds if _matches_kind(each, kind)]
-    gangs = {key} if not kind or kind in _GANG else set()
+    kinds = [each for each in grouper.workload_kinds if matches_kind(each, kind)]
+    gangs = {key} if not kind or kind in GANG else set()
     gangs |= {f"{namespace}/{each.name}/{name}" for each in kinds}
     refs = (ObjectRef(each, namespace, name) for each in kinds)
     workload = next(
@@ -106,21 +95,13 @@ def _without_pods(runtime: Runtime, namespace: str, name: str, kind: str) -> Sub
         raise BadRequestError(f"no pods: {title} is suspended, so it has no pods yet", 404)
     owners = {workload.uid} if workload else set()
     if gone := runtime.scheduler.explainer.lookup.evictions(gangs=gangs, owners=owners):
+        if not workload and gone[0].workload in gangs:
+            title = f"{gone[0].workload.split('/')[1]} {key}"
         return Subject(title, [], gone)
     if workload:
         why = "it has ended, has 0 replicas, or its pods are rejected; see kubectl describe"
         raise BadRequestError(f"no pods: {title} has no pods: {why}", 404)
     return None
-
-
-def _full_kind(kind: str) -> str:
-    return _SHORT_KINDS.get(kind.lower(), kind.lower())
-
-
-def _matches_kind(kind: GroupKind, said: str) -> bool:
-    name, _, group = said.partition(".")
-    named = name in ("", kind.name.lower(), f"{kind.name.lower()}s")
-    return named and (not group or group.endswith(kind.group))
 
 
 def _waiting_first(pod: Pod) -> tuple[object, ...]:

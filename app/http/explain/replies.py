@@ -20,7 +20,7 @@ from extender.diagnosis.queue_position import QueuePosition, WaitingUnit
 from extender.diagnosis.result import Actor, Change, Diagnosis, SchedulingStatus
 from extender.model.gpu_links import indices_of
 from extender.model.pod import Pod
-from extender.model.resources import GPU, MILLI
+from extender.model.resources import GPU
 from extender.model.start_estimate import StartEstimate
 from extender.replay.estimates import QUICK
 from extender.scheduler import Decision, Eviction
@@ -45,7 +45,8 @@ class WaiterReply(Reply):
     name: str = Field(description="Of the gang, or of the pod.")
     pod: str = Field(description="The pod to ask /explain about.")
     gang: bool
-    pods: int
+    pods: int = Field(description="Those that wait.")
+    size: int = Field(description="How many its gang needs. Some may run, or not exist yet.")
     gpus: float
     queue: str | None
     priority: int
@@ -167,10 +168,15 @@ def start_replies(
         log.exception("cannot estimate starts")
         cause = "the estimate failed; its log has the cause"
     else:
-        return {uid: _start_reply(e, scheduler.unix_time(now)) for uid, e in estimates.items()}
+        return {uid: start_reply(e, scheduler.unix_time(now)) for uid, e in estimates.items()}
     words = f"Berth cannot tell when it will start, as {cause}"
     unknown = StartReply(text=words, earliest=None, likely=None, latest=None, basis=[])
     return {pod.uid: unknown for pod in pods}
+
+
+def view_time_of(runtime: Runtime) -> str | None:
+    unix_time = runtime.backend.view_time()
+    return None if unix_time is None else timestamp(unix_time)
 
 
 def waiter_reply(unit: WaitingUnit) -> WaiterReply:
@@ -179,7 +185,8 @@ def waiter_reply(unit: WaitingUnit) -> WaiterReply:
         pod=unit.first.key,
         gang=unit.gang is not None,
         pods=len(unit.pods),
-        gpus=sum(pod.shape.milli for pod in unit.pods) / MILLI,
+        size=max(unit.gang.min_available.pods if unit.gang else 0, len(unit.pods)),
+        gpus=round(sum(pod.shape.exact_gpus() for pod in unit.pods), 3),
         queue=unit.queue or None,
         priority=unit.first.stated_priority,
         since=timestamp(unit.first.since) if unit.first.since else None,
@@ -207,7 +214,7 @@ def _line_reply(position: QueuePosition) -> LineReply:
     )
 
 
-def _start_reply(estimate: StartEstimate, unix_time: float) -> StartReply:
+def start_reply(estimate: StartEstimate, unix_time: float) -> StartReply:
     def written(moment: float) -> str | None:
         return timestamp(max(moment, unix_time)) if moment < math.inf else None
 

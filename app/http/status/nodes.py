@@ -6,20 +6,25 @@ from typing import Annotated
 from fastapi import FastAPI, Query, Response
 from pydantic import Field
 
+from app.dialects.decoding.times import timestamp
 from app.http.explain.replies import Reply
 from app.http.questions import ask
 from app.runtime.runtime import Runtime
+from extender.diagnosis.messages.words import figure
 from extender.diagnosis.node_gpus import GpuUser, link_groups
 from extender.model.node import Node
-from extender.model.resources import MILLI
+from extender.model.resources import CPU, MEMORY, MILLI
 from extender.views.gpus import GpuReport
 from extender.views.queues import QueuesView
+
+_OTHERS_SHOWN = 10
 
 
 class Show(StrEnum):
     ALL = "all"
     FREE = "free"
     STRANDED = "stranded"
+    IDLE = "idle"
     TROUBLE = "trouble"
 
 
@@ -34,6 +39,12 @@ class CardReply(Reply):
     tenants: list[TenantReply]
     shared: bool
     trouble: str | None
+    idle_since: str | None = Field(description="For a GPU that is allocated, and does no work.")
+
+
+class OtherPodReply(Reply):
+    pod: str
+    requests: dict[str, str] = Field(description="Of CPU and memory.")
 
 
 class DeviceReply(TenantReply):
@@ -53,6 +64,8 @@ class NodeCards(Reply):
     cards: list[CardReply]
     links: list[list[int]] | None = Field(description="The NVLink groups; null if unknown.")
     devices: list[DeviceReply] = Field(description="Slices and claimed GPUs, on no known card.")
+    allocatable: dict[str, str] = Field(description="Its CPU and memory.")
+    others: list[OtherPodReply] = Field(description="The ten largest pods that have no GPU.")
 
 
 class NodesReply(Reply):
@@ -69,6 +82,7 @@ def add_node_status(api: FastAPI, runtime: Runtime) -> None:
             str, Query(description="Part of a name or model, or `label=value`.")
         ] = "",
         queue: Annotated[str, Query(description="Only where it, or one below, has GPUs.")] = "",
+        name: Annotated[str, Query(description="Only the node of this name.")] = "",
         show: Show = Show.ALL,
         offset: Annotated[int, Query(ge=0, le=1 << 30)] = 0,
         limit: Annotated[int, Query(ge=1, le=500)] = 120,
@@ -79,6 +93,10 @@ def add_node_status(api: FastAPI, runtime: Runtime) -> None:
             report = scheduler.nodes.gpu_report(runtime.now())
             having = show.value if show in (Show.FREE, Show.STRANDED) else None
             found = report.nodes(queue or None, having)
+            if name:
+                found = [each for each in found if each.name == name]
+            if show is Show.IDLE:
+                found = [each for each in found if report.idle_since_on(each)]
             if search:
                 found = [each for each in found if _matches(each, search.strip())]
             if show is Show.TROUBLE:
@@ -109,7 +127,7 @@ def _problems(report: GpuReport, node: Node) -> str:
 
 
 def _node(queues: QueuesView, report: GpuReport, node: Node) -> NodeCards:
-    milli = report.milli_on(node)
+    milli, idle = report.milli_on(node), report.idle_since_on(node)
 
     def user_reply(user: GpuUser) -> TenantReply:
         queue = queues.queue_of(user.pod)
@@ -119,7 +137,7 @@ def _node(queues: QueuesView, report: GpuReport, node: Node) -> NodeCards:
         name=node.name,
         model=node.kind.model or None,
         labels=node.labels,
-        gpus=sum(milli.values()) / MILLI,
+        gpus=round(sum(milli.values()) / MILLI, 2),
         free=milli["free"] / MILLI,
         stranded=milli["stranded"] / MILLI,
         unavailable=milli["unavailable"] / MILLI,
@@ -129,12 +147,22 @@ def _node(queues: QueuesView, report: GpuReport, node: Node) -> NodeCards:
                 tenants=list(map(user_reply, each.users)),
                 shared=each.shared,
                 trouble=each.problem or None,
+                idle_since=timestamp(idle[index]) if index in idle else None,
             )
-            for each in report.gpus_on(node)
+            for index, each in enumerate(report.gpus_on(node))
         ],
         links=link_groups(node.gpu_links) if node.gpu_links else None,
         devices=[
             DeviceReply(**dict(user_reply(each)), resource=resource, number=number)
             for each, resource, number in report.counted_devices_on(node)
         ],
+        allocatable=_cpu_and_memory(node.allocatable),
+        others=[
+            OtherPodReply(pod=pod.key, requests=_cpu_and_memory(dict(pod.shape.requests)))
+            for pod in report.pods_without_gpus_on(node)[:_OTHERS_SHOWN]
+        ],
     )
+
+
+def _cpu_and_memory(amounts: dict[str, int]) -> dict[str, str]:
+    return {name: figure(name, amounts.get(name, 0)) for name in (CPU, MEMORY)}

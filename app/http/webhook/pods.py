@@ -74,6 +74,7 @@ def validate_pod(
     result.denial = pod.error
     if runtime.scheduler.listed and (why := _why_it_will_wait(runtime.scheduler, pod)):
         result.warnings.append(f"the pod will wait: {why}")
+    result.warnings += filter(None, [runtime.scheduler.queues.budget_warning(pod)])
     if pod.shape.share:
         result.warnings += nri_warnings(source, runtime.scheduler.nodes.by_name.values())
     return pod

@@ -12,6 +12,7 @@ from fastapi import FastAPI, Request, Response
 from app.admission import mutations
 from app.admission.linting import lint_queue, queue_in
 from app.admission.steering import apply_class_and_scheduler
+from app.admission.users import record_user
 from app.admission.wiring import hide_gpus_from_debuggers
 from app.dialects.decoding.values import Json, text
 from app.dialects.schedulers.koordinator_profiles import ProfileError
@@ -127,3 +128,5 @@ def _review(runtime: Runtime, review: Json, manifest: Json, result: AdmissionRes
             runtime, manifest, namespace, seed=text(review, "uid")
         )
         admit_pod(runtime, manifest, namespace, result)
+    if kind != "Queue" and not text(review, "subResource"):
+        result.warnings += record_user(runtime, review, manifest)

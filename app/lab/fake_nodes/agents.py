@@ -1,6 +1,7 @@
 """Play Berth's agent for simulated nodes, and the plugin's part in a node's status."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from urllib.parse import quote
 
@@ -13,7 +14,10 @@ from app.lab.fake_nodes.machines import AGENT, DEAD, FakeMachine
 MEMORY_USED = "lab.berth.dev/gpu-memory-used"
 """Read from a sharer: the MiB that it uses on each of its GPUs."""
 
-_GATHER_SECONDS = 0.05
+IDLE = "lab.berth.dev/idle"
+"""Read from a pod with whole GPUs: it does no work on them."""
+
+_GATHER_SECONDS, _RENEW_SECONDS = 0.05, 60
 
 
 class Agents:
@@ -28,6 +32,8 @@ class Agents:
         self._write = write
         self._usage: dict[str, dict[str, dict[str, int]]] = {}
         """By node, GPU UUID and pod UID."""
+        self._idle: dict[str, dict[str, int]] = {}
+        """By node and the pod's `namespace/name`: since when it is idle."""
         self._stale: set[str] = set()
         self._changed = asyncio.Event()
 
@@ -36,6 +42,13 @@ class Agents:
         self._changed.set()
 
     def note_usage(self, node: str, pod: Metadata, *, running: bool) -> None:
+        key, idle = f"{pod.namespace}/{pod.name}", self._idle.setdefault(node, {})
+        if (is_idle := running and pod.annotations.get(IDLE) == "true") != (key in idle):
+            # Its first reading is taken to be a moment ago, as one reading alone shows nothing.
+            idle |= {key: int(time.time()) - 1}
+            if not is_idle:
+                del idle[key]
+            self.mark_changed(node)
         used = pod.annotations.get(MEMORY_USED, "")
         for uuid in filter(None, pod.annotations.get(names.UUIDS, "").split(",")):
             by_pod = self._usage.setdefault(node, {}).setdefault(uuid, {})
@@ -46,7 +59,11 @@ class Agents:
 
     async def run(self) -> None:
         while True:
-            await self._changed.wait()
+            try:
+                async with asyncio.timeout(_RENEW_SECONDS):
+                    await self._changed.wait()
+            except TimeoutError:
+                self._stale |= {node for node, idle in self._idle.items() if idle}
             await asyncio.sleep(_GATHER_SECONDS)
             self._changed.clear()
             stale, self._stale = self._stale & self._machines.keys(), set()
@@ -59,7 +76,7 @@ class Agents:
         if DEAD in metadata.annotations and allocatable.get(names.GPU_RESOURCE) != healthy:
             status = {"allocatable": {names.GPU_RESOURCE: healthy}}
             await self._write("PATCH", f"{path}/status", {"metadata": own, "status": status})
-        text = report_of(machine, self._usage.get(metadata.name, {}))
+        text = report_of(machine, self._usage.get(metadata.name, {}), self._idle.get(metadata.name))
         if (
             metadata.annotations.get(AGENT) != "off"
             and metadata.annotations.get(names.AGENT_REPORT) != text
@@ -68,8 +85,16 @@ class Agents:
             await self._write("PATCH", path, patch)
 
 
-def report_of(machine: FakeMachine, usage: Mapping[str, Mapping[str, int]]) -> str:
+def report_of(
+    machine: FakeMachine,
+    usage: Mapping[str, Mapping[str, int]],
+    idle: Mapping[str, int] | None = None,
+) -> str:
     """Return the annotation that a node's agent writes. `usage` has MiB by GPU UUID and pod UID."""
     report = build_report(*machine.agent_inputs())
     report.memory_used_mib = usage_on_shared(report, usage)
+    for key, since in (idle or {}).items():
+        for index in report.pods[key].gpus if key in report.pods else ():
+            report.gpus[index].idle_since = since
+            report.reads_use, report.read_at = True, int(time.time())
     return encode_report(report)

@@ -204,7 +204,8 @@ def _path_of(pod: PodObject) -> str:
 def _readiness(pod: PodObject, *, ready: bool) -> dict[str, object]:
     conditions = [{"type": "PodScheduled", "status": "True"}]
     conditions += [{"type": kind, "status": str(ready)} for kind in ("ContainersReady", "Ready")]
-    state = {"running": {}} if ready else {"terminated": {"exitCode": 0, "reason": "Completed"}}
+    ended = {"exitCode": 0, "reason": "Completed", "finishedAt": timestamp(time.time())}
+    state = {"running": {}} if ready else {"terminated": ended}
     containers = [
         {"name": each.name, "ready": ready, "restartCount": 0, "state": state}
         for each in pod.spec.containers or ()

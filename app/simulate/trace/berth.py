@@ -27,7 +27,7 @@ _BEGINS_AT = 1_800_000_000
 
 
 class BerthReplay:
-    """Submits each job as pods at its time. Its user is their namespace."""
+    """Submits each job as pods at its time. Its user is their namespace too."""
 
     def __init__(self, cluster: TraceCluster, jobs: Sequence[TraceJob]) -> None:
         self._cluster, self._jobs, settings = cluster, jobs, cluster.setup.settings
@@ -80,6 +80,7 @@ class BerthReplay:
         traits = replace(
             template.traits,
             queue=job.queue if self._cluster.script.queues else "",
+            user=job.user,
             runtime_seconds=math.ceil(job.runtime),
         )
         pod = replace(template, namespace=job.user or "default", traits=traits)

@@ -7,6 +7,8 @@ from extender.diagnosis.messages.words import counted, duration_words
 from extender.diagnosis.result import Change, Diagnosis, ExternalCause, waiting
 from extender.diagnosis.suggestions.requests import is_worth_suggesting
 from extender.engine.evict.vouching import unevaluated_constraint
+from extender.model.jobs import workload_of
+from extender.model.pod import Pod
 from extender.model.refusal import PodRefusal, Refusal
 from extender.model.text import listed
 from extender.state.gangs import Gang
@@ -44,6 +46,14 @@ def not_tried_blocker(state: SchedulerState, pending: PendingPod, why: NotTried)
     change = Change("set_scheduler", f"create it with schedulerName: {name}", value=name)
     words = f"names the scheduler {pending.pod.scheduler}, so Berth does not place it"
     return waiting(ExternalCause.OTHER_SCHEDULER, words, change)
+
+
+def paused_blocker(pods: Sequence[Pod]) -> Diagnosis:
+    pod = next(each for each in pods if each.traits.paused)
+    job = workload_of(pod)
+    name = f"{job.kind.lower()}/{job.name}"
+    change = Change("resume", f"run berth resume -n {pod.namespace} {name}", (name,))
+    return waiting(Refusal.PAUSED, "is paused, and keeps its place in line", change)
 
 
 def kube_scheduler_blocker(

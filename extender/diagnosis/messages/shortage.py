@@ -80,6 +80,8 @@ def _limit_words(exceeded: LimitExceeded) -> str:
         noun = f"of {noun}"
     words = f"needs {need} {noun}"
     queue = f"Queue {exceeded.queue_node.queue.name}"
+    if exceeded.user is not None:
+        return f"{words}; {queue} allows each user {limit}, and {exceeded.user_words} {taken}"
     if exceeded.non_preemptible:
         words += " and is not preemptible, so it must stay within the quota"
         words += f"; such pods of {queue} use {taken} of its quota of {limit}"

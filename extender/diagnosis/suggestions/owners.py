@@ -26,7 +26,9 @@ class Ownership(IntEnum):
 
 
 def has_same_owner(one: Pod, other: Pod) -> bool:
-    return one.namespace == other.namespace
+    """Go by the namespace, and within one by the user, where both are known."""
+    users = one.traits.user, other.traits.user
+    return one.namespace == other.namespace and (users[0] == users[1] or not all(users))
 
 
 class OwnPods(NamedTuple):

@@ -4,21 +4,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from extender.diagnosis.result import Actor, Change
 from extender.diagnosis.suggestions.what_if import WhatIf
-from extender.model.pod import Pod, with_runtime
+from extender.model.pod import Pod, with_runtime, with_traits
 from extender.model.queue import DEFAULT_QUEUE
 from extender.model.resources import GPU
 from extender.model.text import closest_name, go_duration, listed
 from extender.queues.limits import do_not_disrupt_key_of, exceeded_limits, format_quantity, noun_for
 from extender.queues.registry import Queues
-from extender.queues.run_time_limits import max_runtime_in
-
-
-def _with_traits(pod: Pod, **fields: object) -> Pod:
-    return replace(pod, traits=replace(pod.traits, **fields))
+from extender.queues.run_time_limits import max_runtime_in, runtime_refusal
 
 
 def as_preemptible(pods: Sequence[Pod]) -> WhatIf:
@@ -28,7 +22,7 @@ def as_preemptible(pods: Sequence[Pod]) -> WhatIf:
     if not key or any(pod.declines_preemption for pod in pods):
         steps.append('label it berth.dev/preemptible: "true"')
     change = Change("make_preemptible", f"{' and '.join(steps)}, so that it may borrow", value=key)
-    edit = partial(_with_traits, preemptible=True, do_not_disrupt_seconds=0, admission=None)
+    edit = partial(with_traits, preemptible=True, do_not_disrupt_seconds=0, admission=None)
     return WhatIf(change, edit=edit)
 
 
@@ -52,7 +46,9 @@ def queue_fix(queues: Queues, pods: Sequence[Pod]) -> QueueFix:
         return _unknown_queue_fix(queues, name, pod, pods)
     if not queue_node.children.members:
         if not (names := tuple(queues.closed_to(pod.namespace, queue_node))):
-            return _shorter_runtime(max_runtime_in(queue_node))
+            if runtime_refusal(queue_node, pod):
+                return _shorter_runtime(max_runtime_in(queue_node))
+            return _larger_budget(queues.spent_above(queue_node))
         words = f"add {pod.namespace} to the namespaces of Queue {' and '.join(names)}"
         change = Change("allow_namespace", words, names, pod.namespace, Actor.OPERATOR)
         return QueueFix(WhatIf(change), limits_known=True)
@@ -77,6 +73,12 @@ def _shorter_runtime(seconds: int) -> QueueFix:
     return QueueFix(WhatIf(change, edit=edit), limits_known=True)
 
 
+def _larger_budget(names: list[str]) -> QueueFix:
+    words = f"raise the budget of Queue {' and '.join(names)}"
+    change = Change("raise_budget", words, tuple(names), by=Actor.OPERATOR)
+    return QueueFix(WhatIf(change), limits_known=True)
+
+
 def _unknown_queue_fix(queues: Queues, name: str, pod: Pod, pods: Sequence[Pod]) -> QueueFix:
     leaves = _accepting(queues, pod, list(queues.by_name))
     if meant := closest_name(name, leaves):
@@ -89,16 +91,16 @@ def _unknown_queue_fix(queues: Queues, name: str, pod: Pod, pods: Sequence[Pod])
         words += f" (those that would take it: {listed(leaves)})"
     change = Change("create_queue", words, (name,), quota, Actor.OPERATOR)
     # Without the edit, a trial would give the unknown name a lasting row in the queues' usage.
-    return QueueFix(WhatIf(change, edit=partial(_with_traits, queue="")), limits_known=False)
+    return QueueFix(WhatIf(change, edit=partial(with_traits, queue="")), limits_known=False)
 
 
 def _accepting(queues: Queues, pod: Pod, names: Iterable[str]) -> list[str]:
-    return sorted(name for name in names if not queues.rejection(_with_traits(pod, queue=name)))
+    return sorted(name for name in names if not queues.rejection(with_traits(pod, queue=name)))
 
 
 def _use_queue(name: str) -> QueueFix:
     change = Change("use_queue", f"label it berth.dev/queue: {name}", (name,))
-    return QueueFix(WhatIf(change, edit=partial(_with_traits, queue=name)), limits_known=True)
+    return QueueFix(WhatIf(change, edit=partial(with_traits, queue=name)), limits_known=True)
 
 
 def limit_raises(queues: Queues, pods: Sequence[Pod]) -> Iterator[Change]:
@@ -111,7 +113,9 @@ def limit_raises(queues: Queues, pods: Sequence[Pod]) -> Iterator[Change]:
         old, new = (
             format_quantity(each.resource, n) for n in (each.limit, each.allocated + each.need)
         )
-        words = (
-            f"raise the {kind} of Queue {name} for {noun_for(each.resource)} from {old} to {new}"
-        )
+        field = kind
+        if each.user is not None:
+            kind, field = "user_limit", "limitPerUser"
+        noun = noun_for(each.resource)
+        words = f"raise the {field} of Queue {name} for {noun} from {old} to {new}"
         yield Change(f"raise_{kind}", words, (name, each.resource), new, Actor.OPERATOR)

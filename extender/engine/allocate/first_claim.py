@@ -24,6 +24,8 @@ def claim_of(state: SchedulerState, unit: Unit, pods: Sequence[Pod]) -> Claim | 
     """Return what gives these pods of a unit a reservation without their having to starve."""
     if isinstance(unit, Gang) and unit.running and not (unit.finishing or unit.has_only_grown):
         return Claim.MISSING_MEMBER
+    if pods[0].replaces_idle:
+        return None
     gang = state.store.gang_of(pods[0])
     if not state.queues.by_name or (gang and gang.has_minimum and not gang.below_minimum):
         return None

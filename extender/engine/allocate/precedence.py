@@ -139,6 +139,8 @@ def _lesser_plans(state: SchedulerState, pods: Sequence[Pod], shortfall: Shortfa
             return False
         return state.queues.queue_node_of(state.store.pods[min(plan.members)]) is not own_queue
 
+    if pods[0].replaces_idle:
+        return []
     plans = [plan for plan in state.plans if not plan.victims and may_yield(plan)]
     if shortfall.rejection or not (plans and state.planner.holds_may_be_in_the_way(shortfall)):
         return []

@@ -25,7 +25,7 @@ def needs_gate(state: SchedulerState, pod: Pod) -> bool:
     if pod.bypasses_berth or pod.node:
         return False
     if not state.listed:
-        return bool(pod.traits.queue)
+        return bool(pod.traits.queue) or pod.traits.paused
     if pod.gang and pod.gang.blocked_by:
         # Its owner, which may name its Queue, has not been seen.
         return bool(state.queues.by_name)

@@ -53,11 +53,7 @@ def reserve_if_starving(
 ) -> None:
     """Reserve nodes for a unit. If its Queue's limit keeps it out, reserve quota and no nodes."""
     pods, record = [each.pod for each in waiting], unit.ensure_preemption()
-    if old := state.reservations.by_key.get(unit.key):
-        if not _is_outdated(old, shortfall, record.search, state.unix_time(now)):
-            return
-        end_reservation(state, unit.key)
-    elif now < record.reserve_at or (record.attempts and now < record.paused_until):
+    if not _may_reserve_anew(state, unit, shortfall, now):
         return
     claim = claim_of(state, unit, pods) or Claim.STARVING
     is_guaranteed = claim is Claim.GUARANTEE
@@ -92,6 +88,20 @@ def reserve_if_starving(
         state.warn(
             first, "Starving", reservation_words(reservation, state.unix_time(now)), series=unit.key
         )
+
+
+def _may_reserve_anew(state: SchedulerState, unit: Unit, shortfall: Shortfall, now: float) -> bool:
+    """End the unit's reservation if it is outdated, and say whether it may have a new one."""
+    record, exceeded = unit.ensure_preemption(), shortfall.limit_exceeded
+    if exceeded and exceeded.user is not None:
+        # It waits for its own user's jobs, and nothing is kept from others for that.
+        end_reservation(state, unit.key)
+        return False
+    if (old := state.reservations.by_key.get(unit.key)) is None:
+        return now >= record.reserve_at and not (record.attempts and now < record.paused_until)
+    if is_outdated := _is_outdated(old, shortfall, record.search, state.unix_time(now)):
+        end_reservation(state, unit.key)
+    return is_outdated
 
 
 def _is_outdated(
@@ -301,6 +311,8 @@ def _still_applies(state: SchedulerState, unit: Unit, reservation: StarvationRes
         if member is None or member.pod.unresolvable or state.queues.rejection(member.pod):
             return False
         if (member.pod.priority, member.pod.traits.queue) != (pod.priority, pod.traits.queue):
+            return False
+        if member.pod.queue_priority != pod.queue_priority:
             return False
     return reservation.claim in (Claim.STARVING, claim_of(state, unit, reservation.members))
 

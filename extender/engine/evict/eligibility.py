@@ -13,6 +13,10 @@ DISABLED = "evictions are disabled"
 PAUSED = "pods were evicted for it and it did not start, so no more are for now"
 DRY_RUN = "pods would be evicted for it, but this is a dry run"
 SURGE = "it is a rollout's surge beyond the quota, which may borrow only what is idle"
+REPLACES_IDLE = (
+    "it replaces a pod that was evicted as idle, so it waits for free GPUs;"
+    " delete the pod to have one that may evict"
+)
 THROTTLED = "evictions for it wait for evictionsPerMinute"
 
 
@@ -44,6 +48,8 @@ def why_never_evicts(state: SchedulerState, pods: Sequence[Pod]) -> str:
         return "nothing is evicted for a gang whose members are in different queues"
     if queue_nodes == {None} and not any(pod.managed for pod in pods):
         return "Berth evicts nothing for a pod that has no Queue and asks nothing of it"
+    if any(pod.replaces_idle for pod in pods):
+        return REPLACES_IDLE
     return SURGE if pods[0].traits.admission is Admission.SURGE else ""
 
 

@@ -101,7 +101,7 @@ def eviction_failed(state: SchedulerState, uid: str, now: float, *, refused: boo
     _mark_leaving(state, pod, leaving=False)
     state.evictions.discount(uid)
     state.evictions.left_to_scheduler.pop(uid, None)
-    state.journal.evictions.pop(uid, None)
+    state.journal.forget_eviction(uid)
     forget_replacement(state, pod)
     state.reservations.expect_no_more(pod)
     if refused:

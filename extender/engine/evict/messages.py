@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from extender.engine.evict.causes import PREEMPTION, STALE_GANG
+from extender.engine.evict.causes import IDLE, PREEMPTION, STALE_GANG
 from extender.model.pod import Pod
 from extender.model.preemption import Recovery
 from extender.model.text import go_duration
@@ -68,6 +68,11 @@ def _eviction(
         why = stale_words(gang.name, state.protections.stale[victim.uid])
         return eviction(victim, STALE_GANG.reason, f"{why}, and its room lets {whom} start")
     rest = f"; the rest of {gang.name} goes too" if gang and disruption.allocations[1:] else ""
+    if reason is PreemptionReason.IDLE:
+        marks = (state.protections.idle.get(each.pod.uid) for each in disruption.allocations)
+        seconds = min((mark.seconds for mark in marks if mark), default=0)
+        why = f"its GPUs have been idle for {go_duration(int(seconds))}"
+        return eviction(victim, IDLE, f"{why}, and its room lets {whom} start{rest}")
     if reason is PreemptionReason.OVERRUN:
         why = f"it has run for longer than its stated {go_duration(victim.traits.runtime_seconds)}"
         return eviction(victim, "Overrun", f"{why}, and its room lets {whom} start{rest}")

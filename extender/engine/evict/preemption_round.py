@@ -33,7 +33,8 @@ def run_preemption_round(state: SchedulerState, now: float) -> None:
     if unthrottled or (now >= budget.round_at + gap and not queue.has_preemption_due):
         budget.round_at, budget.round_effort, state.changed = now, 0, False
         facts = (state.running_pods, state.fair_share, state.unix_time(now))
-        queue.begin_preemption_round(lambda heads: may_preempt(heads, *facts))
+        has_idle = bool(state.protections.idle)
+        queue.begin_preemption_round(lambda heads: may_preempt(heads, *facts) | has_idle)
     while budget.effort_left > 0 and not is_search_running(state):
         if (unit := queue.next_to_preempt()) is None:
             return

@@ -27,12 +27,13 @@ from extender.engine.lifecycle import (
 )
 from extender.engine.missing_metrics import policy_warning
 from extender.engine.ownership import may_bind
+from extender.engine.priority_labels import set_priority
 from extender.engine.recorded_minimums import with_record_for_binding
 from extender.engine.run_times import with_runtime_recorded
 from extender.engine.store_updates import adopt_gang_of
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.node_info import NodeInfo
-from extender.model.pod import Pod, RefusedBy, admitted_as
+from extender.model.pod import Pod, RefusedBy, admitted_as, with_traits
 from extender.model.refusal import Refusal
 from extender.model.sharing import as_wired_on
 from extender.state.actions import Bind, Binding, FinishBind
@@ -257,6 +258,7 @@ def _start_binding(state: SchedulerState, holds: list[Allocation]) -> str:
             gpus, ordered = node_info.devices_of(pod.uid), bool(hold.recorded_gpus or has_zones)
             recorded = with_record_for_binding(state, admitted_as(pod, pod.admission_to_record))
             recorded = with_runtime_recorded(state, recorded)
+            recorded = with_traits(recorded, queue_priority=set_priority(state, recorded))
             bindings.append(Binding(recorded, hold.node, gpus, hold.shared_gpus, ordered))
         for node in sorted({hold.node for hold in holds}):
             if state.planner.broken_holds(node):

@@ -100,8 +100,9 @@ def _is_eligible(state: SchedulerState, pod: Pod, now: float) -> bool:
         return False
     if (pending and pending.backoff_refusal(now)) or blocked_by_missing_metrics(state, [pod]):
         return False
-    is_surge = pending and pending.pod.traits.admission is Admission.SURGE
-    return has_waited(state, pod, now) and not is_surge
+    if pending and (pending.pod.traits.admission is Admission.SURGE or pending.pod.replaces_idle):
+        return False
+    return has_waited(state, pod, now)
 
 
 def _own_proposal(state: SchedulerState, policy: VictimPolicy, given: Proposals) -> Proposal | None:

@@ -48,6 +48,10 @@ def library(monkeypatch):
         DeviceGetComputeRunningProcesses=lambda gpu: [process] * (gpu == 0),
         DeviceGetGraphicsRunningProcesses=lambda gpu: [SimpleNamespace(pid=8, usedGpuMemory=None)],
         DeviceGetMPSComputeRunningProcesses=unsupported,
+        DeviceGetUtilizationRates=lambda gpu: SimpleNamespace(gpu=0),
+        DeviceGetSamples=fails(pynvml.NVML_ERROR_NOT_FOUND),
+        DeviceGetEncoderUtilization=unsupported,
+        DeviceGetDecoderUtilization=lambda gpu: [0, 167_000],
         DeviceGetNvLinkState=unsupported,
         DeviceGetNvLinkRemoteDeviceType=unsupported,
         DeviceGetNvLinkRemotePciInfo=lambda gpu, link: SimpleNamespace(
@@ -99,6 +103,25 @@ def test_which_answers_make_a_gpu_faulty(library, query, answer, fault):
     library(**{query: answer})
 
     assert nvml.read_gpus()[0].fault == fault
+
+
+def samples(*percents):
+    return lambda *_: (1, [SimpleNamespace(sampleValue=SimpleNamespace(uiVal=n)) for n in percents])
+
+
+@pytest.mark.parametrize(
+    ("calls", "percent"),
+    [
+        ({}, 0),
+        ({"DeviceGetSamples": samples(0, 35, 0)}, 35),
+        ({"DeviceGetDecoderUtilization": lambda _: [12, 167_000]}, 12),
+        ({"DeviceGetUtilizationRates": fails(pynvml.NVML_ERROR_NOT_SUPPORTED)}, None),
+    ],
+)
+def test_use_includes_bursts_between_readings_and_video_and_may_be_unknown(library, calls, percent):
+    library(**calls)
+
+    assert nvml.read_gpus()[0].percent_busy == percent
 
 
 def test_an_old_driver_gives_its_total_memory(library):

@@ -271,7 +271,7 @@ def test_local_queues_share_their_cluster_queues_quota_and_no_more(tmp_path):
     berth = InProcessBerth(tmp_path / "cluster", *cluster, *import_queues(items).queues)
 
     assert berth.dry_run(pod("fits", "r", 1))["starts"] == "now"
-    assert "Queue a have 3 of its quota of 4" in berth.dry_run(pod("over", "r", 2))["answer"]
+    assert "Queue a use 3 of its quota of 4" in berth.dry_run(pod("over", "r", 2))["answer"]
 
 
 def test_yaml_and_json_have_the_same_queues_and_the_notes_go_to_stderr(capsys):

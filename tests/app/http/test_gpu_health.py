@@ -11,7 +11,7 @@ from app.doctor.installation import Installation
 from app.errors import UserError
 from app.settings import Settings
 from app.simulate.builders import node_manifest
-from extender.model.gpu_health import GpuId
+from extender.model.gpus import GpuId
 from extender.telemetry.readings import Poll
 from tests.support.builders import report
 from tests.support.in_process import InProcessBerth, run_command

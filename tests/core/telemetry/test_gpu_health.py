@@ -13,8 +13,8 @@ from extender.diagnosis.diagnose import diagnose
 from extender.diagnosis.gpu_summary import summarize_gpus
 from extender.diagnosis.messages.gpu_health import gpus_in_use_notes
 from extender.engine.metric_events import put_poll
-from extender.model.gpu_health import GpuId, reported_unhealthy, withdrawn_uuids
-from extender.model.gpus import GpuKind
+from extender.model.gpu_health import reported_unhealthy, withdrawn_uuids
+from extender.model.gpus import GpuId, GpuKind
 from extender.model.resources import GPU
 from extender.telemetry.gpu_health import nodes_without_reading, unhealthy_gpus
 from extender.telemetry.readings import Poll

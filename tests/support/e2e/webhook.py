@@ -32,7 +32,8 @@ def register(install, settings):
     )
     probe = pod_manifest("probe", annotations={"berth.dev/gpus": "7"})
     wait_for(
-        lambda: not dry_run(install, probe).json()["metadata"].get("annotations"), "the webhook"
+        lambda: "berth.dev/gpus" not in dry_run(install, probe).json()["metadata"]["annotations"],
+        "the webhook",
     )
 
 

@@ -503,6 +503,30 @@ CASES = {
         "needs 3 GPUs; Queue q uses 3 of its limit of 4",
         "end_pods raise_limit+raise_limit",
     ),
+    "the limit for each user": Case(
+        [
+            *(node("a"), queue("q", limitPerUser={"nvidia.com/gpu": 4})),
+            running("x", "a", 3, labels={QUEUE: "q"}, annotations={"berth.dev/user": "ann"}),
+            running("y", "a", 1, labels={QUEUE: "q"}, annotations={"berth.dev/user": "bo"}),
+            *job(2, labels={QUEUE: "q"}, annotations={"berth.dev/user": "ann"}),
+        ],
+        Refusal.OVER_USER_LIMIT,
+        "needs 2 GPUs; Queue q allows each user 4, and ann uses 3",
+        "end_pods raise_user_limit",
+    ),
+    "a spent budget": Case(
+        [node("a"), queue("q", budget={"gpuHours": 0}), *job(labels={QUEUE: "q"})],
+        Refusal.BUDGET_SPENT,
+        "Queue q has spent its budget of 0 GPU-hours a month, so new jobs wait until",
+        "raise_budget",
+        then=lambda cluster: cluster.tick(1),
+    ),
+    "a pause": Case(
+        [node("a"), *job(annotations={"berth.dev/paused": "true"})],
+        Refusal.PAUSED,
+        "is paused, and keeps its place in line",
+        "resume",
+    ),
     "a limit on a full cluster": Case(
         [node("a"), queue("q", limit=2), running("x", "a", 8), *job(4, labels={QUEUE: "q"})],
         Refusal.OVER_LIMIT,
