@@ -1,15 +1,12 @@
-"""The status page: three files, which ask `/status`, `/status/nodes` and `/explain`."""
+"""The status page: plain files, with no build step, which ask the read-only routes."""
 
 from importlib.resources import files
+from pathlib import PurePath
 
 from fastapi import FastAPI, Response
 from fastapi.responses import RedirectResponse
 
-_FILES = {
-    "": ("index.html", "text/html"),
-    "page.css": ("page.css", "text/css"),
-    "page.js": ("page.js", "text/javascript"),
-}
+_KINDS = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self';"
@@ -22,8 +19,9 @@ _HEADERS = {
 
 def add_page(api: FastAPI) -> None:
     """Serve the page at `/ui/`. Its addresses are relative, so it works behind a proxy too."""
-    for path, (name, kind) in _FILES.items():
-        _add_file(api, f"/ui/{path}", (files(__name__) / name).read_bytes(), kind)
+    for file in files(__name__).iterdir():
+        if kind := _KINDS.get(PurePath(file.name).suffix):
+            _add_file(api, f"/ui/{file.name.removesuffix('index.html')}", file.read_bytes(), kind)
 
     @api.get("/ui", include_in_schema=False)
     async def to_the_folder() -> Response:
