@@ -82,7 +82,10 @@ items:
     spec: {quota: {nvidia.com/gpu: "4"}, namespaces: ["*"]}
   - apiVersion: v1
     kind: Pod
-    metadata: {name: notebook-1, labels: {berth.dev/queue: notebooks}}
+    metadata:
+      name: notebook-1
+      labels: {berth.dev/queue: notebooks}
+      annotations: {berth.dev/user: alice, berth.dev/runtime: 8h}
     spec: &notebook
       schedulerName: berth
       containers:
@@ -92,26 +95,38 @@ items:
             limits: {nvidia.com/gpu: "1", cpu: "4", memory: 16Gi}
   - apiVersion: v1
     kind: Pod
-    metadata: {name: notebook-2, labels: {berth.dev/queue: notebooks}}
+    metadata:
+      name: notebook-2
+      labels: {berth.dev/queue: notebooks}
+      annotations: {berth.dev/user: bob, berth.dev/runtime: 8h, lab.berth.dev/idle: "true"}
     spec: *notebook
   - apiVersion: v1
     kind: Pod
-    metadata: {name: notebook-3, labels: {berth.dev/queue: notebooks}}
+    metadata:
+      name: notebook-3
+      labels: {berth.dev/queue: notebooks}
+      annotations: {berth.dev/user: alice, berth.dev/runtime: 8h}
     spec: *notebook
   - apiVersion: v1
     kind: Pod
-    metadata: {name: notebook-4, labels: {berth.dev/queue: notebooks}}
+    metadata:
+      name: notebook-4
+      labels: {berth.dev/queue: notebooks}
+      annotations: {berth.dev/user: carol, berth.dev/runtime: 8h}
     spec: *notebook
   - apiVersion: v1
     kind: Pod
-    metadata: {name: notebook-5, labels: {berth.dev/queue: notebooks}}
+    metadata:
+      name: notebook-5
+      labels: {berth.dev/queue: notebooks}
+      annotations: {berth.dev/user: bob, berth.dev/runtime: 8h}
     spec: *notebook
   - apiVersion: v1
     kind: Pod
     metadata:
       name: finetune
       labels: {berth.dev/queue: product}
-      annotations: {berth.dev/nvlink: required}
+      annotations: {berth.dev/nvlink: required, berth.dev/user: carol, berth.dev/runtime: 2h}
     spec:
       schedulerName: berth
       containers:
@@ -124,7 +139,12 @@ items:
     metadata:
       name: pretrain-1
       labels: {berth.dev/queue: training}
-      annotations: {berth.dev/gang: pretrain, berth.dev/gang-size: "2", berth.dev/nvlink: required}
+      annotations: &pretrain-annotations
+        berth.dev/gang: pretrain
+        berth.dev/gang-size: "2"
+        berth.dev/nvlink: required
+        berth.dev/user: alice
+        berth.dev/runtime: 12h
     spec: &pretrain
       schedulerName: berth
       containers:
@@ -137,14 +157,14 @@ items:
     metadata:
       name: pretrain-2
       labels: {berth.dev/queue: training}
-      annotations: {berth.dev/gang: pretrain, berth.dev/gang-size: "2", berth.dev/nvlink: required}
+      annotations: *pretrain-annotations
     spec: *pretrain
   - apiVersion: v1
     kind: Pod
     metadata:
       name: sweep-1
       labels: {berth.dev/queue: training}
-      annotations: {berth.dev/gang: sweep, berth.dev/gang-size: "3"}
+      annotations: {berth.dev/gang: sweep, berth.dev/gang-size: "3", berth.dev/user: bob}
     spec: &sweep
       schedulerName: berth
       containers:
@@ -157,12 +177,12 @@ items:
     metadata:
       name: sweep-2
       labels: {berth.dev/queue: training}
-      annotations: {berth.dev/gang: sweep, berth.dev/gang-size: "3"}
+      annotations: {berth.dev/gang: sweep, berth.dev/gang-size: "3", berth.dev/user: bob}
     spec: *sweep
   - apiVersion: v1
     kind: Pod
     metadata:
       name: sweep-3
       labels: {berth.dev/queue: training}
-      annotations: {berth.dev/gang: sweep, berth.dev/gang-size: "3"}
+      annotations: {berth.dev/gang: sweep, berth.dev/gang-size: "3", berth.dev/user: bob}
     spec: *sweep

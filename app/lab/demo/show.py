@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import subprocess
 import sys
 import tempfile
 import time
@@ -21,7 +22,7 @@ from app.dialects.gpus.mig import PRODUCT
 from app.lab.control_plane.binaries import InstallError, control_plane_binaries
 from app.lab.control_plane.lab import Lab
 from app.lab.control_plane.monitoring import Monitoring
-from app.lab.control_plane.processes import LOOPBACK, Process, reserve_port
+from app.lab.control_plane.processes import LOOPBACK, Process, reserve_port, wait_for
 from app.lab.control_plane.tunnel import publish_status
 from app.lab.demo import teams, workloads
 from app.lab.demo.heat import HeatDemo
@@ -101,6 +102,8 @@ def _in_lab(console: Console, lab: Lab, berth: httpx.Client, port: int) -> Calla
         teams.share_a_gpu(lab.cluster)
     _print_landings(console, placements, alone)
     console.print(f"Then {' and '.join(teams.SHARERS)} came, and share one GPU.")
+    wait_for(lambda: berth.get("/status").json()["idleGpus"], "the simulated agent's idle GPU")
+    _print_daily_work(console, url)
     kubectl = _kubectl(lab)
     _print_commands(
         console,
@@ -125,6 +128,7 @@ def _on_snapshot(
         process.wait_until_ready(f"{url}/readyz")
     _print_fleet(console)
     _print_landings(console, workloads.place_on_snapshot(berth), None)
+    _print_daily_work(console, url)
     _print_commands(console, *_questions("--url", url), *_curl_lines(url))
     return process.check
 
@@ -169,6 +173,15 @@ def _print_landings(
         console.print(f"  {', '.join(pods)}: {why}")
 
 
+def _print_daily_work(console: Console, url: str) -> None:
+    """Show when the waiting job will start, which GPU is idle, and who has used how much."""
+    for words in (["jobs"], ["usage", "--by", "queue,user"]):
+        command = [sys.executable, "-m", "app", *words, "--url", url]
+        shown = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+        console.print(f"\n$ berth {' '.join(words)}", style="bold")
+        console.print(shown.rstrip(), soft_wrap=True, markup=False, highlight=False)
+
+
 def _cell(placement: DemoPlacement) -> str:
     if not placement.node:
         return "[yellow]waiting[/]"
@@ -178,7 +191,8 @@ def _cell(placement: DemoPlacement) -> str:
 
 def _questions(*where: str) -> list[str]:
     program = str(Path(sys.executable).with_name("berth"))
-    return [shlex.join([program, *each, *where]) for each in (["explain", "sweep"], ["status"])]
+    commands = (["explain", "sweep"], ["status"], ["jobs"], ["usage", "--by", "user"])
+    return [shlex.join([program, *each, *where]) for each in commands]
 
 
 def _curl_lines(url: str) -> list[str]:
