@@ -100,9 +100,10 @@ def print_indented(out: Console, lines: Iterable[str], indent: int = 2) -> None:
 
 def print_columns(rows: Sequence[Sequence[str]], least: Sequence[int] = ()) -> list[int]:
     """Print one line for each row, as kubectl does, and return the columns' widths."""
+    rows = [list(map(printable, row)) for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     widths = list(map(max, widths, least)) if least else widths
-    padded = (map(set_cell_size, map(printable, row), widths) for row in rows)
+    padded = (map(set_cell_size, row, widths) for row in rows)
     print_lines(*("   ".join(row).rstrip() for row in padded))
     return widths
 

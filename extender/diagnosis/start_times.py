@@ -54,6 +54,9 @@ class StartTimes:
                 if estimate.is_known:
                     unit.first_estimate = unit.first_estimate or estimate
 
+    def kept(self, pods: Sequence[Pod], now: float) -> dict[str, StartEstimate]:
+        return {pod.uid: each for pod in pods if (each := kept_estimate(self._state, pod, now))}
+
     def of_pods(
         self,
         pods: Sequence[Pod],
@@ -63,7 +66,7 @@ class StartTimes:
         effort: int = QUICK,
     ) -> dict[str, StartEstimate]:
         """Return an estimate for each pod by UID: the one that is kept, or else a new one."""
-        kept = {pod.uid: each for pod in pods if (each := kept_estimate(self._state, pod, now))}
+        kept = self.kept(pods, now)
         others = [pod for pod in pods if pod.uid not in kept]
         return kept | estimate_starts(self._state, others, now, on_copy, effort, new_pods)
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from extender.diagnosis.start_times import kept_estimate
 from extender.engine.accounting import was_evicted
 from extender.engine.equivalence import pod_class, queue_key_of
 from extender.engine.ownership import comes_through_berth, is_left_to_berth
@@ -18,7 +17,6 @@ from extender.index.allocations import AllocationState
 from extender.model.jobs import workload_of
 from extender.model.pod import Pod, PodPhase
 from extender.model.preemption import WorkloadName
-from extender.model.start_estimate import StartEstimate
 from extender.state.journal import Decision
 from extender.state.state import SchedulerState
 
@@ -146,9 +144,6 @@ class JobsView:
 
     def eviction_of(self, pod: Pod) -> Decision | None:
         return self._state.journal.evictions.get(pod.uid)
-
-    def kept_estimate(self, pod: Pod, now: float) -> StartEstimate | None:
-        return kept_estimate(self._state, pod, now)
 
     def likeness(self, pod: Pod) -> Hashable:
         """Return what is equal for waiting pods that wait for the same reason."""

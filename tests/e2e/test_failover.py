@@ -1,22 +1,28 @@
 """Two replicas under the chart's account and flags, of which one acts."""
 
+import json
 import re
 import signal
 import time
 from contextlib import closing
 
 import httpx
+import pytest
 
+from app.dialects.decoding.times import timestamp
 from app.lab.control_plane.replicas import LEASE, LabReplica
-from app.simulate.builders import node_manifest, pod_manifest, reservation_manifest
+from app.lab.fake_nodes.kubelets import RUN_SECONDS
+from app.simulate.builders import node_manifest, pod_manifest, queue_manifest, reservation_manifest
 from tests.support.builders import share
 from tests.support.e2e.chart import ChartRbac, file_of, flags_of
 from tests.support.e2e.gangs import TWO_NODES, leave_waiting_in_bind
 from tests.support.e2e.installation import metric_at
-from tests.support.e2e.queues import a_job, until_running
+from tests.support.e2e.pod_times import pod_times
+from tests.support.e2e.queues import JOBS, QUEUE, a_job, install_queues, pod_in, until_running
 from tests.support.e2e.reservations import RESERVATIONS, install_reservations, until_status
 from tests.support.e2e.status_access import bearer
 from tests.support.e2e.waiting import wait_for
+from tests.support.in_process import run_command
 
 ADDRESSES = {"replica-a": "127.0.0.1", "replica-b": "127.0.0.2"}
 
@@ -116,6 +122,54 @@ def test_the_standby_takes_over_a_reservation_with_the_nodes_that_it_had(install
 
     until_status(install, "repair", phase="Active", nodes=["b"])
     wait_for(lambda: list(install.bound().values()) == ["a", "a"], "the job to move")
+
+
+def test_usage_is_what_the_pods_times_add_up_to_across_an_eviction_and_a_failover(install):
+    def stored_until():
+        reply = install.cluster.http.get("/api/v1/namespaces/kube-system/configmaps/berth-usage")
+        return json.loads(reply.json()["data"]["v1"])["countedUntil"] if reply.is_success else 0
+
+    install_queues(install.cluster)
+    install.create_temporary(queue_manifest("paying", 8), queue_manifest("borrowing"))
+    first, second = replicas(install, node_manifest("n"))
+    elect(install, first)
+    until_it_leads(first)
+    elect(install, second)
+    times = install.cleanup.enter_context(pod_times(install.lab))
+    loan = a_job("loan", 6, gang=True)
+    loan["spec"]["template"]["metadata"]["labels"][QUEUE] = "borrowing"
+    install.create_temporary(loan)
+    install.create(pod_in("paying", "half", 0, annotations=share(0.5)))
+    install.create(pod_in("paying", "brief", annotations={RUN_SECONDS: "2"}))
+    until_running(install, loan=6, half=1)
+    began = time.time()
+    install.create(pod_in("paying", "owed", 4))
+    until_running(install, owed=1, half=1)
+    wait_for(lambda: stored_until() > began, "a record that has a part of these runs")
+
+    first.scheduler.stop()
+    first.berth.kill()
+    install.delete("half")
+    until_it_leads(second)
+    install.delete("owed")
+    until_running(install, loan=6)
+    install.cluster.call("DELETE", f"{JOBS}/loan", propagationPolicy="Background")
+    wait_for(lambda: len(times.ended) == 15, "every run to end")
+
+    def reported():
+        options = ("--json", f"--from={timestamp(began - 60)[:10]}", f"--url={second.url}")
+        report = json.loads(run_command("usage", *options))
+        assert all(gap["end"] <= timestamp(began) for gap in report["gaps"])
+        return {row["key"]["queue"]: row for row in report["rows"]}
+
+    paying, borrowing = (reported()[name] for name in ("paying", "borrowing"))
+    expected = [times.gpu_hours(name) for name in ("paying", "borrowing")]
+    print("reported", paying, borrowing, "read", expected)
+    assert [paying["guaranteed"], borrowing["borrowed"]] == pytest.approx(expected, rel=0.01)
+    assert (paying["borrowed"], paying["lost"], borrowing["guaranteed"]) == (0, 0, 0)
+    assert borrowing["lost"] == pytest.approx(times.gpu_hours("borrowing", first=6), rel=0.02)
+    answer = run_command("explain", "job/loan", f"--url={second.url}")
+    assert re.search(r"Reclaimed.*default/owed", answer, re.DOTALL)
 
 
 def test_a_replica_that_leads_again_serves_nothing_until_it_has_caught_up(install):

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 from cryptography import x509
+from playwright.sync_api import expect
 
 from app.cli.client import Target
 from app.cli.connect import connect
@@ -22,6 +23,7 @@ from app.lab.control_plane.tunnel import publish_status
 from app.registration import TOKEN_HEADER
 from app.settings import Settings
 from app.simulate.builders import node_manifest, pod_manifest
+from tests.support.browser import chromium, needs_chromium, watched_page
 from tests.support.commands import of_kind
 from tests.support.e2e.chart import token_of
 from tests.support.e2e.installation import LabInstallation, empty_cluster_on_exit
@@ -65,6 +67,12 @@ def directly(install, headers, path="/status", method="GET"):
 
 def reviews(install):
     return sum("tokenreviews" in path for path in install.proxy.requests)
+
+
+def start_ui(install, folder):
+    ui = ForkedBerth(["ui", "--no-browser", install.reader], folder / "ui.log")
+    install.cleanup.callback(ui.kill)
+    return ui, wait_for(lambda: re.search(r"http://\S+(?=/ui/)", ui.log.read_text()), "its URL")[0]
 
 
 class TestWithTheChart:
@@ -187,10 +195,22 @@ class TestWithTheChart:
         asyncio.run(ask_twice())
         assert reviews(chart) == before + 3
 
+    @needs_chromium
+    def test_every_view_of_the_page_works_as_the_chart_serves_it(self, chart, tmp_path):
+        _, url = start_ui(chart, tmp_path)
+        views = {"overview": "secret-project", "jobs": "the largest node has 4", "nodes": "4 free"}
+        views |= {"usage": "shadow mode stores nothing", "reservations": "There are no Reserv"}
+
+        with chromium() as browser, watched_page(browser, url) as page:
+            for view, text in views.items():
+                page.goto(f"{url}/ui/#{view}")
+                expect(page.get_by_role("main")).to_contain_text(text, use_inner_text=True)
+            page.goto(f"{url}/ui/#jobs?explain=default/Pod/secret-project")
+            expect(page.get_by_role("dialog")).to_contain_text("What would start it")
+            expect(page.locator("#moment")).to_contain_text("Live")
+
     def test_berth_ui_serves_the_page_and_its_questions_and_nothing_else(self, chart, tmp_path):
-        ui = ForkedBerth(["ui", "--no-browser", chart.reader], tmp_path / "ui.log")
-        chart.cleanup.callback(ui.kill)
-        url = wait_for(lambda: re.search(r"http://\S+(?=/ui/)", ui.log.read_text()), "its URL")[0]
+        ui, url = start_ui(chart, tmp_path)
 
         with httpx.Client(base_url=url, trust_env=False, follow_redirects=True) as page:
             assert 'src="page.js"' in page.get("/").text

@@ -336,6 +336,30 @@ def test_gpu_health_keeps_a_gang_off_sick_nodes_until_one_recovers(install, moni
     assert {node for node, _ in install.running(*names)} == {"c", "d", "e"}
 
 
+def test_dcgm_shows_an_idle_gpu_by_either_name_and_a_missing_reading_is_busy(install, monitoring):
+    def idle():
+        return {job["name"] for job in install.http.get("/jobs?idle=1").json()["jobs"]}
+
+    names = ["old", "new", "busy", "bursts", "unread"]
+    install.create(*(pod_manifest(n, nodeSelector={"kubernetes.io/hostname": "a"}) for n in names))
+    gpus = dict(zip(names, (gpu for _, gpu in install.running(*names)), strict=True))
+
+    def use(metric, name, value, label="hostname"):
+        monitoring.exporter.set(f"DCGM_FI_{metric}", value, gpu=gpus[name], **{label: "a"})
+
+    use("DEV_GPU_UTIL", "old", 0, "Hostname")
+    use("PROF_GR_ENGINE_ACTIVE", "bursts", 0.1)
+    for name, value in {"new": 0, "busy": 0.4, "bursts": 0}.items():
+        use("DEV_GPU_UTIL_RATIO", name, value)
+
+    wait_for(lambda: idle() == {"old", "new"}, "two idle jobs")
+    assert install.metric("berth_idle_gpus") == 2
+    use("DEV_GPU_UTIL_RATIO", "new", 0.01)
+    wait_for(lambda: idle() == {"old"}, "one of them to be busy")
+    install.proxy.statuses["/api/v1/query"] = 500
+    wait_for(lambda: not idle(), "all to be busy without readings")
+
+
 def until_unhealthy(install, **causes):
     """Wait until GPU 3 of just these nodes is unhealthy, for these causes. Return the status."""
 

@@ -5,7 +5,7 @@ The classes' names and fields are public, in the OpenAPI schema. A docstring on 
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -22,10 +22,13 @@ from extender.model.gpu_links import indices_of
 from extender.model.pod import Pod
 from extender.model.resources import GPU
 from extender.model.start_estimate import StartEstimate
-from extender.replay.estimates import QUICK
+from extender.replay.estimates import BRIEF, QUICK
 from extender.scheduler import Decision, Eviction
 
 log = logging.getLogger(__name__)
+
+_MAX_WAITING = 2000
+"""With more pods than this, an estimate takes seconds, so a question has only the kept ones."""
 
 
 # `SchedulingStatus`, under the name that it has in the OpenAPI schema.
@@ -160,18 +163,29 @@ def start_replies(
 ) -> dict[str, StartReply]:
     """Return by UID when these pods will start. Call this in a question, as it forks."""
     scheduler, now = runtime.scheduler, runtime.now()
+    times, cause = scheduler.start_times, f"over {_MAX_WAITING:,} pods wait"
+    estimates = times.kept(pods, now)
     try:
-        estimates = scheduler.start_times.of_pods(pods, now, run_on_copy, new_pods, effort)
+        if new_pods or len(scheduler.pods.pending) <= _MAX_WAITING:
+            estimates = times.of_pods(pods, now, run_on_copy, new_pods, effort)
     except CutShortError as error:
         cause = str(error)
     except Exception:
         log.exception("cannot estimate starts")
         cause = "the estimate failed; its log has the cause"
-    else:
-        return {uid: start_reply(e, scheduler.unix_time(now)) for uid, e in estimates.items()}
     words = f"Berth cannot tell when it will start, as {cause}"
     unknown = StartReply(text=words, earliest=None, likely=None, latest=None, basis=[])
-    return {pod.uid: unknown for pod in pods}
+    known = {uid: start_reply(each, scheduler.unix_time(now)) for uid, each in estimates.items()}
+    return {pod.uid: known.get(pod.uid, unknown) for pod in pods}
+
+
+def listed_starts(
+    runtime: Runtime, diagnoses: Iterable[tuple[Pod, Diagnosis]]
+) -> dict[str, StartReply]:
+    """As `start_replies`, for those pods of a list that wait their turn."""
+    explainer = runtime.scheduler.explainer
+    in_turn = [pod for pod, found in diagnoses if explainer.waits_its_turn(pod, found)]
+    return start_replies(runtime, in_turn, effort=BRIEF if runtime.backend.live else QUICK)
 
 
 def view_time_of(runtime: Runtime) -> str | None:

@@ -9,17 +9,16 @@ from pydantic import BaseModel, Field
 from app.dialects.decoding.times import timestamp
 from app.dialects.label_selectors import parse_selector
 from app.dialects.workloads.catalog import GroupKind, ObjectRef
-from app.http.explain.replies import Reply, StartReply, start_replies, start_reply, view_time_of
+from app.http.explain.replies import Reply, StartReply, listed_starts, view_time_of
 from app.http.questions import ask
 from app.http.wire import BadRequestError
 from app.runtime.runtime import Runtime
 from extender.diagnosis.result import CAUSE_ONLY, Diagnosis
 from extender.model.constraints import Requirement, matches_labels
 from extender.model.pod import Pod
-from extender.replay.estimates import BRIEF, QUICK
 from extender.views.jobs import IdleGpus, Job, JobState
 
-_MAX_NEW_ESTIMATES, _NODES_SHOWN = 50, 16
+_NODES_SHOWN = 16
 _STATES = list(JobState)
 
 
@@ -80,7 +79,7 @@ def list_jobs(runtime: Runtime, query: JobQuery) -> JobsReply:
     found = sorted(_matching(runtime, query, idle), key=_order)
     page = found[query.offset :][: query.limit]
     diagnoses = _diagnoses(runtime, [job.first for job, _ in page if job.waiting])
-    starts = _starts(runtime, diagnoses)
+    starts = listed_starts(runtime, diagnoses.values())
     return JobsReply(
         at=view_time_of(runtime),
         trouble=runtime.backend.not_ready_reason() or None,
@@ -138,23 +137,6 @@ def _diagnoses(runtime: Runtime, pods: Sequence[Pod]) -> dict[str, tuple[Pod, Di
             known[key] = scheduler.explainer.diagnose(pod, runtime.now(), CAUSE_ONLY)
         found[pod.uid] = pod, known[key]
     return found
-
-
-def _starts(
-    runtime: Runtime, diagnoses: Mapping[str, tuple[Pod, Diagnosis]]
-) -> dict[str, StartReply]:
-    """Return the estimates that are kept, and work out some of the others."""
-    scheduler, now = runtime.scheduler, runtime.now()
-    in_turn = [
-        pod for pod, found in diagnoses.values() if scheduler.explainer.waits_its_turn(pod, found)
-    ]
-    kept = {
-        pod.uid: start_reply(estimate, scheduler.unix_time(now))
-        for pod in in_turn
-        if (estimate := scheduler.jobs.kept_estimate(pod, now))
-    }
-    others = [pod for pod in in_turn if pod.uid not in kept][:_MAX_NEW_ESTIMATES]
-    return kept | start_replies(runtime, others, effort=BRIEF if runtime.backend.live else QUICK)
 
 
 def _row(

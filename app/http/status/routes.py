@@ -17,7 +17,7 @@ from app.http.explain.replies import (
     StartReply,
     WaiterReply,
     decision_reply,
-    start_replies,
+    listed_starts,
     view_time_of,
     waiter_reply,
 )
@@ -30,7 +30,6 @@ from extender.model.advance_reservation import ReservationPhase
 from extender.model.queue import UNLIMITED
 from extender.model.resources import GPU, MILLI
 from extender.queues.budgets import BudgetUse
-from extender.replay.estimates import BRIEF, QUICK
 from extender.scheduler import DecisionKind, Scheduler
 from extender.views.gpus import GpuTotals
 from extender.views.queues import QueuesView
@@ -162,10 +161,7 @@ def _status(runtime: Runtime, limit: int) -> StatusReply:
 def _waiting_rows(runtime: Runtime, units: list[WaitingUnit], now: float) -> Iterator[WaitingRow]:
     explainer = runtime.scheduler.explainer
     diagnoses = [(unit, explainer.diagnose(unit.first, now, CAUSE_ONLY)) for unit in units]
-    in_turn = [
-        unit.first for unit, found in diagnoses if explainer.waits_its_turn(unit.first, found)
-    ]
-    starts = start_replies(runtime, in_turn, effort=BRIEF if runtime.backend.live else QUICK)
+    starts = listed_starts(runtime, ((unit.first, found) for unit, found in diagnoses))
     for unit, found in diagnoses:
         why = {"cause": found.cause_label or None, "answer": found.sentence}
         yield WaitingRow(**dict(waiter_reply(unit)) | why, start=starts.get(unit.first.uid))

@@ -61,10 +61,10 @@ def test_jobs_are_listed_as_kubectl_lists_objects(cluster):
 
     assert [line[:6] for line in lines] == [
         ["NAME", "QUEUE", "USER", "GPUS", "STATE", "FOR"],
-        ["pod/huge", "speech", "bo", "16", "waiting", "0s"],
-        ["pod/held", "speech", "eve [2J", "1", "paused", "0s"],
-        ["job/train", "vision", "ann", "4", "running", "2h"],
-        ["pod/notebook", "speech", FORMULA, "0.5", "running", "4h"],
+        ["pod/huge", "speech", "bo", "16", "waiting", "0 s"],
+        ["pod/held", "speech", "eve [2J", "1", "paused", "0 s"],
+        ["job/train", "vision", "ann", "4", "running", "2 h"],
+        ["pod/notebook", "speech", FORMULA, "0.5", "running", "4 h"],
     ]
     assert "the largest node has 8" in lines[1][6]
     assert run_command("jobs", "train", "-o", "wide", cluster).split()[-3:] == ["2/2", "0", "a"]

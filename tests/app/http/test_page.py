@@ -82,7 +82,7 @@ def test_the_overview_draws_cards_by_queue_and_keeps_names_as_text(page):
     assert colour(whole) != colour(half)
     assert half.bounding_box()["height"] == pytest.approx(whole.bounding_box()["height"] / 2, abs=1)
     assert [each.locator(".card").count() for each in node.locator(".linked").all()] == [2, 2]
-    expect(rows[0].locator(".warning")).to_have_text("+6")
+    expect(rows[0].locator("span.warning")).to_have_text("+6")
     expect(page.locator("#waiting-rows")).to_contain_text(
         f"needs 16 GPUs; Queue {MARKUP} uses 0.5 of its limit of 2"
     )
@@ -159,17 +159,19 @@ def test_an_open_answer_follows_its_job_and_says_how_old_it_is_when_berth_hangs(
     bind = {"PodName": "new", "PodUID": "uid-new", "Node": "n0000"}
     site[0].post("/bind", content=json.dumps(bind))
     page.clock.run_for(5000)
-    expect(page.locator("#details-body")).to_contain_text("runs on n0000")
+    expect(page.locator("#details-body")).to_contain_text("on n0000, GPU 0")
     expect(page.locator("#moment")).to_contain_text("A snapshot")
 
     page.route("**/status?*", lambda route: None)
     page.clock.run_for(15_000)
     expect(page.locator("#details-age")).to_contain_text(re.compile(r"this is 1\d s old"))
     expect(page.locator("#moment")).to_contain_text("Not current")
-    expect(page.locator("#details-body")).to_contain_text("runs on n0000")
+    expect(page.locator("#details-body")).to_contain_text("on n0000, GPU 0")
 
 
-def test_the_api_docs_need_no_other_host(site, page):
-    page.goto(f"{site[0].read_only_url}/docs")
+def test_the_api_docs_need_no_other_host(site):
+    berth, browser = site
+    with watched_page(browser, str(berth.base_url)) as page:
+        page.goto(f"{berth.base_url}/docs")
 
-    expect(page.locator(".opblock-summary-path", has_text="/usage")).to_be_visible()
+        expect(page.locator(".opblock-summary-path", has_text="/usage")).to_be_visible()
