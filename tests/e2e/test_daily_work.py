@@ -184,5 +184,6 @@ def test_a_notebook_that_the_agent_sees_idle_yields_and_its_replacement_waits(sh
     until_running(install, busy=1, train=1)
     [message] = wait_for(lambda: events(install, "Idle"), "the Event")
     assert "its room lets pod default/train of Queue guest start" in message
-    wait_for(lambda: "evicted as idle" in listed(install, "answer")["notebook"], "the answer")
+    question = ("explain", "deployment/notebook", f"--url={install.url}")
+    wait_for(lambda: "evicted as idle, so it waits" in run_command(*question), "the answer")
     assert install.evicted() == 1

@@ -28,7 +28,7 @@ def test_the_demo_compares_its_lines_work_and_ctrl_c_cleans_up():
             assert "With Berth: 23 GPUs at work" in shown
             assert re.search(r"gang/sweep .* waiting .* starts in about \d", shown)
             assert re.search(r"pod/notebook-2 .* bob .* of its GPUs idle for", shown)
-            assert re.search(r"GPU-hours from .*\n +notebooks +alice +\d", shown, re.DOTALL)
+            assert re.search(r"GPU-hours from .*\nnotebooks +alice +\d", shown, re.DOTALL)
             [question] = re.findall(r"^  (.*berth explain .*)$", shown, re.MULTILINE)
             assert "end 1 pod on bridged: default/finetune" in subprocess.getoutput(question)
             lines = re.findall(r"^  (.*(?:curl|kubectl) .*)$", shown, re.MULTILINE)

@@ -100,7 +100,7 @@ def test_from_a_dry_run_to_a_snapshot(install, prometheus, tmp_path):
     check_monitoring(install, prometheus)
     install.berth.kill()
     install.start_berth()
-    assert "evicted (Reclaimed): Queue guest" in run_command(
+    assert "evicted from a (Reclaimed): Queue guest" in run_command(
         "explain", "loan", f"--kubeconfig={install.lab.kubeconfig}"
     )
 

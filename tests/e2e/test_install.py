@@ -27,7 +27,7 @@ from tests.support.e2e.installation import LabInstallation
 from tests.support.e2e.queues import pod_in, replicas
 from tests.support.e2e.status_access import FOR_BERTH
 from tests.support.e2e.waiting import wait_for
-from tests.support.e2e.webhook import dry_run, write_certificate
+from tests.support.e2e.webhook import until_it_is_called, write_certificate
 from tests.support.forks import ForkingLab
 from tests.support.workloads import an_object
 
@@ -91,10 +91,7 @@ def run_its_commands(install):
     )
     install.start_scheduler(file_of(items, "scheduler.yaml"), account, elect=True)
     install.lab.tunnel.ports[443] = install.webhook_port
-    probe = pod_manifest("probe", annotations={"berth.dev/gpus": "7"})
-    wait_for(
-        lambda: not dry_run(install, probe).json()["metadata"].get("annotations"), "the webhook"
-    )
+    until_it_is_called(install)
     return token
 
 

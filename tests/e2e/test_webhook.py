@@ -157,7 +157,7 @@ def test_the_driver_limits_sharers_of_two_namespaces_on_one_gpu_and_a_debugger_g
     records = {name: annotations[name] for name in (key, "berth.dev/gpu-uuids")}
     for given, expected in ((records, []), ({key: annotations[key]}, [key])):
         copy = dry_run(with_webhook, pod_manifest("copy", annotations=given)).json()
-        assert list(copy["metadata"].get("annotations", ())) == expected
+        assert list(copy["metadata"]["annotations"]) == ["berth.dev/user", *expected]
     debugger = {"spec": {"ephemeralContainers": [{"name": "debug", "image": "cuda"}]}}
     [added] = cluster.call("PATCH", f"{PODS}/p/ephemeralcontainers", debugger)["spec"][
         "ephemeralContainers"
@@ -227,7 +227,7 @@ def test_other_pods_never_reach_the_webhook_unless_they_have_a_key_of_berths(wit
     assert "env" not in astray.json()["spec"]["containers"][0]
     assert "set schedulerName: berth" in astray.headers["Warning"]
     forged = dry_run(with_webhook, pod_manifest("p", annotations=FORGED, nodeName="a", **other))
-    assert "annotations" not in forged.json()["metadata"]
+    assert list(forged.json()["metadata"]["annotations"]) == ["berth.dev/user"]
 
 
 def test_records_cannot_be_edited_but_berth_corrects_them(with_webhook):

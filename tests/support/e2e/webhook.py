@@ -25,14 +25,18 @@ def write_certificate(folder):
 
 
 def register(install, settings):
-    """Register the webhook, and wait until it is called: it then drops a forged annotation."""
     authority = (install.certificates / "tls.crt").read_bytes()
     install.create_temporary(
         webhook_config(f"https://{LOOPBACK}:{install.webhook_port}", authority, settings)
     )
+    until_it_is_called(install)
+
+
+def until_it_is_called(install):
+    """Wait until the webhook drops a forged annotation."""
     probe = pod_manifest("probe", annotations={"berth.dev/gpus": "7"})
     wait_for(
-        lambda: "berth.dev/gpus" not in dry_run(install, probe).json()["metadata"]["annotations"],
+        lambda: '"berth.dev/gpus"' not in dry_run(install, probe).text,
         "the webhook",
     )
 
