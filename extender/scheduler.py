@@ -509,6 +509,10 @@ class Scheduler:
         """Take in the evictions that an earlier leader made."""
         restore_evictions(self._state, saved)
 
+    def set_usage_read(self, *, is_read: bool) -> None:
+        """Until the stored usage has been read, a Queue with a budget starts nothing."""
+        self._state.accounting.awaits_records = not is_read
+
     def put_usage_record(self, record: OpenRecord, now: float) -> None:
         """Take in how far a leader has counted GPU time. Raises `ValueError` if it is damaged."""
         accounting.restore_usage(self._state, record, now)

@@ -21,11 +21,14 @@ _TEMPLATES_ELSEWHERE = ("argoproj.io", "trainer.kubeflow.org")
 
 
 def record_user(runtime: Runtime, review: Json, manifest: Json) -> list[str]:
-    """Set the annotation on a new object, or keep it on an edited one. Return any warning."""
+    """Set the annotation as an object is created or handed to Berth, and then keep it.
+
+    Return any warning.
+    """
     said = mapping(manifest, "metadata.annotations").get(names.USER)
-    if old := review.get("oldObject"):
-        user = mapping(old, "metadata.annotations").get(names.USER)
-    else:
+    old = review.get("oldObject") or {}
+    user = mapping(old, "metadata.annotations").get(names.USER)
+    if user is None and not (old and _may_be_ours(runtime, old)):
         user = _creator(runtime, review, manifest) if _may_be_ours(runtime, manifest) else None
     if user == said:
         return []

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 _CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 _HELP = "A workload, a gang or a pod, as NAME or KIND/NAME."
 _Jobs = Annotated[list[str], Argument(help=_HELP, metavar="JOB...", show_default=False)]
-_Change = Callable[[list[Json]], Json]
-"""Takes a workload's pods, and returns the patch to its metadata."""
+_Change = Callable[[Json, list[Json]], Json]
+"""Takes a workload and its pods, and returns the patch to its metadata."""
 
 
 def pause(
@@ -32,7 +32,7 @@ def pause(
 ) -> None:
     """Keep a job from starting. It keeps its place in line, and pods that run go on."""
     patch = {"annotations": {names.PAUSED: "true"}}
-    asyncio.run(_apply(jobs, namespace, kubeconfig, context, lambda _: patch, "paused"))
+    asyncio.run(_apply(jobs, namespace, kubeconfig, context, lambda *_: patch, "paused"))
 
 
 def resume(
@@ -40,11 +40,12 @@ def resume(
 ) -> None:
     """Let a paused job start."""
 
-    def change(pods: list[Json]) -> Json:
-        # Pods that have the annotation from their template need the workload to overrule it.
+    def change(workload: Json, pods: list[Json]) -> Json:
+        # A pause in the pods' template, or on a CronJob above, needs the workload to overrule it.
         owned = (mapping(pod, "metadata") for pod in pods if pod["metadata"].get("ownerReferences"))
         is_in_template = any(is_true(mapping(e, "annotations").get(names.PAUSED)) for e in owned)
-        return {"annotations": {names.PAUSED: "false" if is_in_template else None}}
+        overrules = is_in_template or workload["metadata"].get("ownerReferences")
+        return {"annotations": {names.PAUSED: "false" if overrules else None}}
 
     asyncio.run(_apply(jobs, namespace, kubeconfig, context, change, "resumed"))
 
@@ -63,7 +64,7 @@ def set_priority(
     patch, name = {"labels": {names.PRIORITY_CLASS: priority_class or None}}, priority_class
     done = f"has the priority of {name} within its Queue" if name else "has its own priority again"
     check = partial(_check_class, name) if name else None
-    asyncio.run(_apply([job], namespace, kubeconfig, context, lambda _: patch, done, check))
+    asyncio.run(_apply([job], namespace, kubeconfig, context, lambda *_: patch, done, check))
 
 
 async def _check_class(name: str, api: "JsonApi") -> None:
@@ -110,7 +111,7 @@ async def _apply(
             finder = WorkloadFinder(api, home)
             found += [(each, await finder.pods_of(each)) for each in await finder.find(kind, name)]
         for job, pods in found:
-            await api.call("PATCH", job.path, {"metadata": change(pods)})
+            await api.call("PATCH", job.path, {"metadata": change(job.item, pods)})
             print_lines(f"{job.title} {done}")
             if done != "resumed" and (
                 running := sum(1 for pod in pods if text(pod, "spec.nodeName"))

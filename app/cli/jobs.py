@@ -20,6 +20,7 @@ from app.cli.options import (
     SnapshotConfig,
     SnapshotFile,
     Url,
+    split_name,
 )
 from app.cli.printing import Json, age_words, print_columns, print_reply
 from app.errors import UserError
@@ -77,10 +78,14 @@ def jobs(
         whose = await _own_name(where) if mine else user
         async with connect(where) as berth:
             home = None if everywhere else namespace or berth.namespace
+            kind = own = ""
+            if name:
+                said, kind, own = split_name(name, home or "")
+                home = said or None
             given = {"namespace": home, "user": whose, "state": state and state.lower()}
             query: dict[str, str | int] = {k: v for k, v in given.items() if v is not None}
             query |= {"selector": selector, "queue": queue, "idle": int(idle), "limit": _ALL}
-            query["name"] = name.rpartition("/")[2]
+            query |= {"kind": kind, "name": own}
             reply = await request_json(berth, "/jobs", query)
             if not (reply.get("jobs") or printer.output is Output.JSON):
                 hint = f" in the namespace {home}; -A looks in all" if home else ""

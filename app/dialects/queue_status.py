@@ -39,7 +39,8 @@ def status_of(figures: QueueStatus, mistakes: str, observed: Json, now: float) -
             "usedGpuHours": f"{use.gpu_hours:.10g}",
             "renewsAt": timestamp(use.renews_at),
         }
-        low = QueueCondition("BudgetSpent" if use.is_spent else "BudgetLow", f"it {use.words}")
+        reason = "BudgetSpent" if use.is_spent else "BudgetLow"
+        low = QueueCondition(reason if use.is_known else "UsageUnread", f"it {use.words}")
         problems["BudgetSufficient"] = low if use.is_low else None
     elif "budget" in observed:
         status["budget"] = None

@@ -125,7 +125,7 @@ def webhook_config(url: str, authority: bytes, settings: Settings) -> dict[str, 
         "workloads": (
             [_rule(*each, "CREATE", "UPDATE", version="*") for each in _custom_kinds(settings)],
             f"(request.operation == 'CREATE' || request.resource.group in {_list(_WITH_TEMPLATES)}"
-            f" || {_is_marked('object')})"
+            f" || {_is_marked('object')} || {_is_marked('oldObject')})"
             f" && ({_IS_EDITED})",
         ),
         "queues": ([_rule("berth.dev", ["queues"], "CREATE", "UPDATE", version="*")], _IS_EDITED),

@@ -50,6 +50,7 @@ class UsageStore:
         """As it was when the months were last read."""
         self._written_until = 0.0
         self._lock = asyncio.Lock()
+        self._scheduler.set_usage_read(is_read=runtime.settings.shadow)
 
     async def run(self) -> None:
         usage, last = self._scheduler.usage, -math.inf
@@ -57,7 +58,8 @@ class UsageStore:
             is_writer = self._is_read and self._scheduler.synced
             # The next Berth may not find a pod that has ended, so that is stored sooner.
             has_ended = is_writer and self._written_until < usage.last_end
-            if self._runtime.now() >= last + (_LEAST_GAP_SECONDS if has_ended else _GAP_SECONDS):
+            is_urgent = has_ended or not self._is_read
+            if self._runtime.now() >= last + (_LEAST_GAP_SECONDS if is_urgent else _GAP_SECONDS):
                 last = self._runtime.now()
                 await (self._write() if is_writer else self._read())
             await asyncio.sleep(_ROUND_SECONDS)
@@ -83,6 +85,7 @@ class UsageStore:
                 self._report(f"cannot read {self._maps.describe(_OPEN)} or its months: {error}")
             else:
                 self._is_read, self.trouble = True, ""
+                self._scheduler.set_usage_read(is_read=True)
 
     async def _restore(self, stored: dict[str, bytes]) -> None:
         if _PROGRESS not in stored:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from extender.accounting.records import Account, GpuTime
 from extender.model.resources import MILLI
@@ -48,7 +49,11 @@ class Meter:
 
     def put(self, uid: str, run: Run) -> None:
         """Add a run, or correct it. What has been counted of it stays as it was."""
-        if (old := self.runs.get(uid)) != run:
+        old = self.runs.get(uid)
+        if old is None and 0 < run.end < self.counted_until:
+            # An earlier leader has entered its loss.
+            run = replace(run, is_evicted=False)
+        if old != run:
             self.runs[uid] = run
             if old:
                 self._enter(old, -1)

@@ -158,5 +158,6 @@ def _review_budgets(state: SchedulerState, unix_time: float) -> None:
                 by_first_day[days.start] = ledger.by_queue(days.start, uncounted)
             seconds = by_first_day[days.start]
             used = sum(seconds.get(each.queue.name, 0) for each in queue_node.subtree())
-            uses[queue_node.queue.name] = budget_use(budget, used / 3600, unix_time)
+            use = budget_use(budget, used / 3600, unix_time)
+            uses[queue_node.queue.name] = use._replace(is_known=not state.accounting.awaits_records)
     queues.set_budget_uses(uses)

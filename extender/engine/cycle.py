@@ -31,6 +31,7 @@ from extender.engine.evict.replacements import expire_replacements
 from extender.engine.evict.reserved_nodes import clear_reserved_nodes
 from extender.engine.evict.stale_gangs import evict_stale_gangs
 from extender.engine.evict.start_timeouts import review_starts
+from extender.engine.idle_gpus import review_idle_jobs
 from extender.engine.lifecycle import drop_misplaced_plans, enqueue, rank_again, reclassify, requeue
 from extender.engine.metric_events import review_lending, review_policies
 from extender.engine.pruning import prune
@@ -94,6 +95,7 @@ def _review(state: SchedulerState, now: float) -> None:
     review_starts(state, now)
     resolve_quota_splits(state, now)
     expire_replacements(state, now)
+    review_idle_jobs(state, now)
     extend_foreign_nominations(state, now)
     review_expected_members(state, now)
     expire_reservations(state, now)

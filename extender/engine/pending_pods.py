@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from extender.engine.allocate.other_schedulers import follow_foreign_nomination
 from extender.engine.bound_pods import on_allocation_freed
-from extender.engine.evict.causes import IDLE
 from extender.engine.evict.evictor import note_eviction_progress
 from extender.engine.evict.node_pressure import back_off_if_overusing
 from extender.engine.evict.replacements import match_replacement
+from extender.engine.idle_gpus import mark_if_of_idle_job
 from extender.engine.lifecycle import (
     dequeue,
     drop_plan,
@@ -146,12 +146,12 @@ def _adopt(state: SchedulerState, pending: PendingPod, now: float) -> None:
     pod = pending.pod
     if not pending.adopted:
         if evicted := match_replacement(state, pod, now):
-            decision = state.journal.evictions.get(evicted.uid)
-            was_idle = decision is not None and decision.reason == IDLE
-            loses_place = was_idle or evicted.overruns_at <= state.unix_time(now)
-            queued = pod.created if loses_place else evicted.queued or evicted.created
-            state.store.put(pod := replace(pod, queued=queued, replaces_idle=was_idle))
-            state.outbox.append(RecordQueueTime(pod))
+            has_overrun = evicted.overruns_at <= state.unix_time(now)
+            queued = pod.created if has_overrun else evicted.queued or evicted.created
+            state.store.put(replace(pod, queued=queued))
+        if not mark_if_of_idle_job(state, pending, now) and evicted:
+            state.outbox.append(RecordQueueTime(pending.pod))
+        pod = pending.pod
         back_off_if_overusing(state, pending, now)
         note_arrival(state, pod, now)
     pending.adopted = True

@@ -241,7 +241,7 @@ class VictimPolicy:
         if max(allocation.pod.priority for allocation in allocations) >= self.priority:
             return None
         if victim_queue is self.queue:
-            theirs_in_queue = max(allocation.pod.victim_priority for allocation in allocations)
+            theirs_in_queue = max(self._priority_against(each.pod) for each in allocations)
             if victim_queue and theirs_in_queue >= self._priority_in_queue:
                 return None
             return Eligibility(PreemptionReason.PREEMPT)
@@ -273,6 +273,11 @@ class VictimPolicy:
     def _is_stale(self, victim_group: VictimGroup) -> bool:
         stale = self.context.protections.stale
         return all(pod.uid in stale and not self._is_of_own_gang(pod) for pod in victim_group.pods)
+
+    def _priority_against(self, victim: Pod) -> int:
+        """Return a victim's priority. Its label counts only against the jobs that it passed."""
+        has_passed = any(pod.since <= victim.since for pod in self.pods)
+        return victim.victim_priority if has_passed else victim.priority
 
     def _is_idle(self, victim_group: VictimGroup) -> bool:
         """Say whether all of these pods' GPUs have been idle for as long as their Queue allows."""

@@ -83,6 +83,8 @@ class LimitExceeded(NamedTuple):
     """For a quota: which annotation makes the pods non-preemptible, and what to do about it."""
     user: str | None = None
     """Set if the limit is `limitPerUser`, and so `allocated` is this user's."""
+    kept: int = 0
+    """The part of that which is only kept for a starving job of theirs."""
 
     @property
     def model(self) -> str:
@@ -97,12 +99,14 @@ class LimitExceeded(NamedTuple):
         """Say whether the pods would fit under the limit now, as after a trial removed victims."""
         measure = NON_PREEMPTIBLE if self.non_preemptible else ALLOCATED
         limit = _Limit(self.queue_node, measure, self.user)
-        return limit.taken(usage, usage.resource(self.resource)) + self.need <= self.limit
+        taken = limit.taken(usage, usage.resource(self.resource))
+        return taken + self.kept + self.need <= self.limit
 
     @property
     def user_words(self) -> str:
         """The words before what the user has."""
-        return f"{self.user} uses" if self.user else "the jobs with no known user use"
+        words = f"{self.user} uses" if self.user else "the jobs with no known user use"
+        return f"{words}, with what is kept for a larger job of theirs," if self.kept else words
 
     def as_refusal(self) -> PodRefusal:
         refusal = Refusal.OVER_QUOTA if self.non_preemptible else Refusal.OVER_LIMIT
@@ -155,9 +159,10 @@ def exceeded_limits(queues: Queues, pods: Sequence[Pod]) -> Iterator[LimitExceed
             if resource >= FIRST_MODEL and resource not in queues.tree.models.values():
                 continue
             taken = limit.taken(usage, resource) - held.get(resource, 0)
-            if taken + amount > limit.most(usage, resource):
+            kept = 0 if limit.user is None else queues.kept_from(pods, limit.queue_node, resource)
+            if taken + kept + amount > limit.most(usage, resource):
                 exceeded = _limit_exceeded(usage, limit, resource, amount)
-                yield _with_advice(exceeded._replace(allocated=taken), pods)
+                yield _with_advice(exceeded._replace(allocated=taken + kept, kept=kept), pods)
 
 
 def exceeded_limits_by_kind(queues: Queues, pods: Sequence[Pod]) -> list[LimitExceeded]:

@@ -7,7 +7,7 @@ A waiting pod counts in its queue's demand only while the queue accepts it, so t
 never start do not raise a share. That is checked again whenever the tree is rebuilt.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 
 from extender.index.cluster import Index
@@ -19,7 +19,7 @@ from extender.queues.orphans import GRACE_SECONDS, Orphans
 from extender.queues.run_time_limits import runtime_refusal
 from extender.queues.tree import QueueNode, QueueTree
 from extender.queues.usage import QueueUsage
-from extender.queues.user_usage import UserUsage
+from extender.queues.user_usage import StarvingForUser, UserUsage
 
 _PAUSED = PodRefusal(Refusal.PAUSED, "it keeps its place, and starts once it is resumed")
 
@@ -41,6 +41,8 @@ class Queues:
         """By the name of each queue that has a budget."""
         self._spent: dict[str, float] = {}
         """Those that have spent it, with the time at which it renews."""
+        self._starving: dict[str, StarvingForUser] = {}
+        """By the UID of one of its pods."""
         self._selecting: set[str] = set()
         """The queues that have a namespace selector."""
         self._tree: QueueTree | None = None
@@ -113,12 +115,32 @@ class Queues:
         if (old := self._waiting.pop(uid, None)) and uid not in self._rejected:
             self.usage.count_waiting(old, -1)
         self._rejected.discard(uid)
+        self.set_starving(uid, None)
         if pod and not pod.bypasses_berth:
             self._waiting[uid] = pod
             if self._tree and self.rejection(pod):
                 self._rejected.add(uid)
             else:
                 self.usage.count_waiting(pod, +1)
+
+    def set_starving(self, uid: str, job: StarvingForUser | None) -> None:
+        """Keep room for a job under its user's limit, unless an earlier one has that, or stop."""
+        if job is None:
+            if self._starving.pop(uid, None):
+                self._invalidate()
+        elif uid in self._waiting and all(job[:2] != each[:2] for each in self._starving.values()):
+            self._starving[uid] = job
+
+    def kept_from(self, pods: Sequence[Pod], queue_node: QueueNode, resource: int) -> int:
+        """Return what is kept from these pods under their user's limit in a queue."""
+        limit = queue_node.queue.name, pods[0].traits.user, resource
+        return sum(
+            job.need
+            for uid, job in self._starving.items()
+            if (job.queue, job.user, job.resource) == limit
+            and all(pod.uid != uid and pod.queue_priority <= job.priority for pod in pods)
+            and not any(map(self.completes_a_gang, pods))
+        )
 
     def _reprice(self) -> None:
         """Enter the waiting pods again after the cluster's kinds of GPU have changed."""

@@ -4,8 +4,19 @@
 """
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from extender.kernels.queue_usage import ADMITTED, ALLOCATED, BASIC_RESOURCES
+
+
+class StarvingForUser(NamedTuple):
+    """A job that has long waited under its user's limit, while their smaller jobs passed it."""
+
+    queue: str
+    user: str
+    resource: int
+    need: int
+    priority: int
 
 
 class UserUsage:

@@ -15,6 +15,8 @@ class Accounting:
     ledger: Ledger = field(default_factory=Ledger)
     is_on: bool = True
     """A replay, whose time is not real, counts nothing."""
+    awaits_records: bool = False
+    """There may be stored usage, and it has never been read."""
     is_counting: bool = False
     """This replica has taken over the count."""
     watched_since: float = 0

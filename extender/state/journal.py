@@ -6,6 +6,11 @@ from typing import NamedTuple
 
 from extender.model.pod import Pod
 
+IDLE = "Idle"
+"""The reason of an eviction for idle GPUs."""
+RETURN_SECONDS = 900
+"""A job's pods that wait within so long after it was evicted as idle count as its replacements."""
+
 _BINDINGS_KEPT, _EVICTIONS_KEPT, _DELETED_KEPT = 1000, 10_000, 2000
 
 
@@ -52,6 +57,13 @@ class Decision(NamedTuple):
     """Likewise its workload, as `namespace/Kind/name`."""
 
 
+def names_of_job(pod: Pod) -> tuple[str, str, str]:
+    """Return a pod's owner, gang and workload, as a `Decision` has them."""
+    job = pod.traits.workload
+    workload = f"{pod.namespace}/{job.kind}/{job.name}" if job else ""
+    return pod.traits.owner, pod.gang.name if pod.gang else "", workload
+
+
 class Journal:
     """The latest decisions. Evictions are kept apart, so that bindings do not push them out."""
 
@@ -64,15 +76,16 @@ class Journal:
         self.evictions: dict[str, Decision] = {}
         """By UID, oldest first."""
         self.evictions_version = 0
+        self.idle_jobs: dict[str, float] = {}
+        """When each was lately evicted as idle, by all of its `names_of_job`."""
+        self.has_new_idle_jobs = False
         self.deleted: deque[tuple[Pod, float]] = deque(maxlen=_DELETED_KEPT)
         """The last pods with GPUs that ran and were deleted, with when they were."""
 
     def note(
         self, at: float, kind: DecisionKind, pod: Pod, reason: str = "", message: str = ""
     ) -> None:
-        owner, gang = pod.traits.owner, pod.gang.name if pod.gang else ""
-        job = pod.traits.workload
-        workload = f"{pod.namespace}/{job.kind}/{job.name}" if job else ""
+        owner, gang, workload = names_of_job(pod)
         self.add(
             Decision(at, kind, pod.key, pod.uid, pod.node, owner, reason, message, gang, workload)
         )
@@ -84,6 +97,10 @@ class Journal:
             return
         self.forget_eviction(entry.uid)
         self.evictions[entry.uid] = entry
+        if entry.reason == IDLE and entry.deed is DecisionKind.EVICTED:
+            names = filter(None, (entry.owner, entry.gang, entry.workload))
+            self.idle_jobs |= dict.fromkeys(names, entry.at)
+            self.has_new_idle_jobs = True
         if len(self.evictions) > _EVICTIONS_KEPT:
             del self.evictions[next(iter(self.evictions))]
 

@@ -115,7 +115,7 @@ class JobsView:
         last = job.first
         if was_evicted(self._state, last):
             return JobState.EVICTED
-        if last.terminating or last.phase is PodPhase.ACTIVE:
+        if not _ended_by_itself(last):
             return JobState.DELETED
         has_failed = any(pod.phase is PodPhase.FAILED for pod in job.pods)
         return JobState.FAILED if has_failed else JobState.SUCCEEDED
@@ -166,6 +166,14 @@ class JobsView:
                 yield pod, _ended_at(pod, unix_time)
         for pod, deleted_at in state.journal.deleted:
             yield pod, pod.finished or deleted_at
+
+
+def _ended_by_itself(pod: Pod) -> bool:
+    """Say whether it had ended before it was deleted. Within one second, its phase decides."""
+    if pod.phase is PodPhase.ACTIVE or not pod.terminating:
+        return pod.phase is not PodPhase.ACTIVE
+    deleted_at = pod.gone_by - pod.grace_seconds
+    return 0 < pod.finished < deleted_at + (pod.phase is PodPhase.SUCCEEDED)
 
 
 def _ended_at(pod: Pod, unix_time: float) -> float | None:

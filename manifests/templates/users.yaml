@@ -29,7 +29,7 @@ spec:
       expression: {{ include "berth.byAController" . | quote }}
     - name: isOwn
       expression: >-
-        request.operation == 'CREATE'
+        (oldObject == null || !oldObject.metadata.?annotations[?'berth.dev/user'].hasValue())
         && (object.metadata.annotations['berth.dev/user'] == request.userInfo.username
         || !variables.byAController
         && request.userInfo.?extra[?'authentication.kubernetes.io/pod-uid'].hasValue())

@@ -65,7 +65,7 @@ webhooks:
     (dict "name" "replicasets" "operations" $both "resources" (dict "apps" (list "replicasets"))
       "when" (printf "(object.spec.template%s || %s) && !(%s)" $ours (printf $marked "object") (include "berth.byAController" .)))
     (dict "name" "workloads" "operations" $both "resources" $custom "version" "*"
-      "when" (printf "(request.operation == 'CREATE' || request.resource.group in %s || %s) && (%s)" $templated (printf $marked "object") $edited))
+      "when" (printf "(request.operation == 'CREATE' || request.resource.group in %s || %s || %s) && (%s)" $templated (printf $marked "object") (printf $marked "oldObject") $edited))
     (dict "name" "queues" "operations" $both "resources" (dict "berth.dev" (list "queues")) "version" "*" "when" $edited)
   }}
   {{- $operations := .operations }}

@@ -15,7 +15,8 @@ from app.runtime.runtime import Runtime
 from app.settings import Settings
 from app.writers.usage_store import UsageStore
 from extender.engine import accounting, events
-from tests.support.builders import a_node, a_pod
+from extender.engine.queue_events import put_queue
+from tests.support.builders import a_node, a_pod, a_queue
 
 NEW_YEAR, HOUR, DAY = datetime(2027, 1, 1, tzinfo=UTC).timestamp(), 3600, 86400
 VERSION_1 = Path(__file__).parents[1] / "data" / "usage-version-1.json"
@@ -54,6 +55,7 @@ class Leader:
         self.store, self.state = UsageStore(runtime, maps), runtime.scheduler._state
         events.put_node(self.state, a_node("n"))
         events.put_pod(self.state, replace(a_pod(on="n"), since=1), at)
+        put_queue(self.state, "default", a_queue("default", budget={"gpuHours": 100}))
         accounting.watch_pods(self.state, at)
         asyncio.run(self.store.take_over())
         events.mark_synced(self.state, at)
@@ -78,11 +80,12 @@ def test_whichever_write_fails_at_midnight_the_next_leader_counts_each_hour_once
 
     Leader(maps, NEW_YEAR + 2 * HOUR).write(NEW_YEAR + 3 * HOUR)
 
-    assert Leader(maps, NEW_YEAR + 3 * HOUR).hours() == [3, 3]
+    last = Leader(maps, NEW_YEAR + 3 * HOUR)
+    assert (last.hours(), last.state.queues.rejection(a_pod())) == ([3, 3], None)
 
 
 @pytest.mark.parametrize("unread", ["usage", "usage-11"])
-def test_a_leader_that_cannot_read_the_records_writes_none_and_says_so(unread):
+def test_a_leader_that_cannot_read_the_records_writes_none_and_renews_no_budget(unread):
     maps = FakeMaps()
     Leader(maps, NEW_YEAR - 3 * HOUR).write(NEW_YEAR + HOUR)
     before, maps.failing = {k: v for k, v in maps.stored.items() if v}, {f"read {unread}"}
@@ -90,6 +93,7 @@ def test_a_leader_that_cannot_read_the_records_writes_none_and_says_so(unread):
     second = Leader(maps, NEW_YEAR + 2 * HOUR).write(NEW_YEAR + 3 * HOUR)
 
     assert "it is down" in second.store.trouble
+    assert "until Berth has read its usage" in second.state.queues.rejection(a_pod()).text
     assert {k: v for k, v in maps.stored.items() if v} == before
 
 

@@ -66,6 +66,10 @@ def create_as(install, user, item):
     return reply
 
 
+def apply_policy(install):
+    install.create_temporary(*(e for e in install.chart if e["metadata"]["name"] == "berth-users"))
+
+
 def listed(install, field, *options):
     jobs = json.loads(run_command("jobs", "--json", f"--url={install.url}", *options))["jobs"]
     return {job["name"]: job[field] for job in jobs if job["running"] or job["waiting"]}
@@ -73,13 +77,17 @@ def listed(install, field, *options):
 
 def test_a_job_is_its_creators_whatever_anyone_writes(team):
     register(team, Settings())
+    apply_policy(team)
     team.add_nodes(node_manifest("a"))
     forged = {"annotations": {USER: "ann"}}
     web, train, stray = replicas("web", 2), a_job("train", 1), pod_in("", "stray")
     train["metadata"] |= forged
     train["spec"]["template"]["metadata"] |= forged
     anns = create_as(team, "ann", a_job("anns", 1)).json()
-    create_as(team, "ann", web)
+    web["spec"]["template"]["spec"]["schedulerName"] = "none"
+    assert USER not in create_as(team, "bo", web).text
+    moved = {"spec": {"template": {"spec": {"schedulerName": "berth"}}}}
+    assert send(team, "ann", "PATCH", f"{collection_of(web)}/web", moved).is_success
     assert "so it is bo" in create_as(team, "bo", train).headers["Warning"]
     stray["metadata"]["ownerReferences"] = [reference_to(anns)[0] | {"controller": False}]
     create_as(team, "bo", stray)
@@ -105,7 +113,7 @@ def test_while_the_webhook_is_away_the_charts_policy_refuses_another_users_name(
         return send(team, user, "POST", JOBS, job, dryRun="All").json().get("message", "")
 
     team.add_nodes(node_manifest("a"))
-    team.create_temporary(*(e for e in team.chart if e["metadata"]["name"] == "berth-users"))
+    apply_policy(team)
     wait_for(lambda: "only Berth's webhook writes" in refusal("bo", "ann"), "the policy")
 
     assert not refusal("bo", "bo")

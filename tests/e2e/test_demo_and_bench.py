@@ -30,7 +30,7 @@ def test_the_demo_compares_its_lines_work_and_ctrl_c_cleans_up():
             assert re.search(r"pod/notebook-2 .* bob .* of its GPUs idle for", shown)
             assert re.search(r"GPU-hours from .*\nnotebooks +alice +\d", shown, re.DOTALL)
             [question] = re.findall(r"^  (.*berth explain .*)$", shown, re.MULTILINE)
-            assert "end 1 pod on bridged: default/finetune" in subprocess.getoutput(question)
+            assert "end 3 pods on pcie-2: default/editor-1" in subprocess.getoutput(question)
             lines = re.findall(r"^  (.*(?:curl|kubectl) .*)$", shown, re.MULTILINE)
             outputs = [subprocess.check_output(line, shell=True, text=True) for line in lines]
             assert "gang does not fit" in outputs[0]

@@ -1,6 +1,7 @@
 """Tell a pod of its job: which workload that is, who created it, and what its owner has set.
 
-`berth pause` and `berth set-priority` write to the workload, so its word wins over a template's.
+`berth pause` and `berth set-priority` write to the workload, so its word wins over a template's,
+and over that of a CronJob above it.
 """
 
 from collections.abc import Container, Sequence
@@ -31,7 +32,7 @@ def with_job(
     """Return the pod with its workload and user, whether it is paused, and its priority class."""
     job = next((each for each in reversed(owners) if each.ref.kind not in SCHEDULES), None)
     paused, named = facts.annotations.get(names.PAUSED), facts.labels.get(names.PRIORITY_CLASS)
-    for owner in owners:
+    for owner in sorted(owners, key=lambda each: each.ref.kind not in SCHEDULES):
         # A Deployment copies annotations to its ReplicaSets, and never removes one from them.
         if owner.ref.kind != _REPLICA_SET or owner is owners[-1]:
             paused = owner.annotations.get(names.PAUSED, paused)

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from app.dialects.decoding.times import timestamp
 from app.dialects.label_selectors import parse_selector
 from app.dialects.workloads.catalog import GroupKind, ObjectRef
+from app.dialects.workloads.kind_names import POD, full_kind, matches_kind
 from app.http.explain.replies import Reply, StartReply, listed_starts, view_time_of
 from app.http.questions import ask
 from app.http.wire import BadRequestError
@@ -30,6 +31,7 @@ class JobQuery(BaseModel):
     state: JobState | None = None
     idle: bool = Field(False, description="Only those that have idle GPUs.")
     name: str = Field("", description="Of the job, or of one of its pods.")
+    kind: str = Field("", description="Of what `name` means, as kubectl takes it.")
     search: str = Field("", description="Part of `namespace/Kind/name`, or of a user.")
     offset: int = Field(0, ge=0, le=1 << 30)
     limit: int = Field(100, ge=0, le=100_000)
@@ -104,12 +106,19 @@ def _matching(
             query.state in (None, state)
             and query.user in (None, first.traits.user)
             and (not query.queue or _queue_of(runtime, first) in queues)
-            and (not query.name or query.name in (job.workload.name, *(p.name for p in job.pods)))
+            and (not query.name or _is_named(job, full_kind(query.kind), query.name))
             and (search in words.lower() or search in f"{job.namespace}/{job.workload.name}")
             and (not query.idle or any(pod.uid in idle for pod in job.running))
             and (not selector or _is_selected(runtime, job, selector))
         ):
             yield job, state
+
+
+def _is_named(job: Job, kind: str, name: str) -> bool:
+    group, own_kind, own = job.workload
+    if own == name and matches_kind(GroupKind(group, own_kind), kind):
+        return True
+    return kind in ("", *POD) and any(pod.name == name for pod in job.pods)
 
 
 def _is_selected(runtime: Runtime, job: Job, selector: Sequence[Requirement]) -> bool:

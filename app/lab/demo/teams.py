@@ -18,9 +18,8 @@ def create_queues(cluster: Cluster) -> None:
 def share_a_gpu(cluster: Cluster) -> None:
     """Create two pods that share a GPU, and wait until they are bound."""
     for name, fraction in SHARERS.items():
-        pod = pod_manifest(
-            name, 0, annotations={FRACTION: fraction}, labels={names.QUEUE: "notebooks"}
-        )
+        annotations = {FRACTION: fraction, names.USER: "bob"}
+        pod = pod_manifest(name, 0, annotations=annotations, labels={names.QUEUE: "notebooks"})
         cluster.create(pod)
     wait_for(
         lambda: all("nodeName" in cluster.pods()[name]["spec"] for name in SHARERS), "the sharers"

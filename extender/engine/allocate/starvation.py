@@ -29,6 +29,7 @@ from extender.preemption.running_pods import PRIORITY, QUEUE, SINCE
 from extender.preemption.wait_for_completion import end_of
 from extender.queues.entitlement import preemptor_entitlement, quota_request_of
 from extender.queues.fair_share import Entitlement
+from extender.queues.user_usage import StarvingForUser
 from extender.state.pods import PendingPod
 from extender.state.reservations import Claim, Reservation, StarvationReservation, subgroup_key
 from extender.state.state import SchedulerState
@@ -53,6 +54,9 @@ def reserve_if_starving(
 ) -> None:
     """Reserve nodes for a unit. If its Queue's limit keeps it out, reserve quota and no nodes."""
     pods, record = [each.pod for each in waiting], unit.ensure_preemption()
+    if _waits_for_own_user(state, unit, pods, shortfall, now):
+        end_reservation(state, unit.key)
+        return
     if not _may_reserve_anew(state, unit, shortfall, now):
         return
     claim = claim_of(state, unit, pods) or Claim.STARVING
@@ -90,13 +94,24 @@ def reserve_if_starving(
         )
 
 
+def _waits_for_own_user(
+    state: SchedulerState, unit: Unit, pods: Sequence[Pod], shortfall: Shortfall, now: float
+) -> bool:
+    """Say whether `limitPerUser` keeps a unit out. Room is then kept only from that user's jobs."""
+    over, first = shortfall.limit_exceeded, min(pods, key=lambda pod: pod.rank)
+    if over is None or over.user is None:
+        state.queues.set_starving(first.uid, None)
+        return False
+    if over.need <= over.limit and _is_starving(state, unit, pods, now):
+        needs = state.queues.usage.resource(over.resource), over.need, first.queue_priority
+        job = StarvingForUser(over.queue_node.queue.name, over.user, *needs)
+        state.queues.set_starving(first.uid, job)
+    return True
+
+
 def _may_reserve_anew(state: SchedulerState, unit: Unit, shortfall: Shortfall, now: float) -> bool:
     """End the unit's reservation if it is outdated, and say whether it may have a new one."""
-    record, exceeded = unit.ensure_preemption(), shortfall.limit_exceeded
-    if exceeded and exceeded.user is not None:
-        # It waits for its own user's jobs, and nothing is kept from others for that.
-        end_reservation(state, unit.key)
-        return False
+    record = unit.ensure_preemption()
     if (old := state.reservations.by_key.get(unit.key)) is None:
         return now >= record.reserve_at and not (record.attempts and now < record.paused_until)
     if is_outdated := _is_outdated(old, shortfall, record.search, state.unix_time(now)):

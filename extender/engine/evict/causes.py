@@ -30,7 +30,6 @@ class EvictionCause(NamedTuple):
 
 # `preemption/policy.py` has checked these victims, and their minimum runtime too. Each has its own
 # reason: Preempted, Reclaimed, Consolidated, Overrun, Idle or GangBelowMinimum.
-IDLE = "Idle"
 PREEMPTION = EvictionCause(
     "Preempted", check_victims=False, only_if_replaced=False, has_preemptor=True
 )

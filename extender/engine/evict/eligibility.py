@@ -6,6 +6,7 @@ from extender.engine.missing_metrics import blocked_by_missing_metrics
 from extender.model.pod import Pod
 from extender.model.preemption import Admission
 from extender.state.config import EvictionMode
+from extender.state.journal import RETURN_SECONDS
 from extender.state.state import SchedulerState
 from extender.state.units import PreemptionState
 
@@ -15,7 +16,7 @@ DRY_RUN = "pods would be evicted for it, but this is a dry run"
 SURGE = "it is a rollout's surge beyond the quota, which may borrow only what is idle"
 REPLACES_IDLE = (
     "it replaces a pod that was evicted as idle, so it waits for free GPUs;"
-    " delete the pod to have one that may evict"
+    f" after {RETURN_SECONDS // 60} minutes, delete the pod to have one that may evict"
 )
 THROTTLED = "evictions for it wait for evictionsPerMinute"
 

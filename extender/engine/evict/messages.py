@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from extender.engine.evict.causes import IDLE, PREEMPTION, STALE_GANG
+from extender.engine.evict.causes import PREEMPTION, STALE_GANG
 from extender.model.pod import Pod
 from extender.model.preemption import Recovery
 from extender.model.text import go_duration
@@ -10,6 +10,7 @@ from extender.preemption.find import PreemptionPlan
 from extender.preemption.scenario import Disruption, PreemptionReason
 from extender.state.actions import Eviction
 from extender.state.gangs import Gang
+from extender.state.journal import IDLE
 from extender.state.state import SchedulerState
 
 INVALID_OR_CHANGING = "while they are invalid, or their gang is changing"

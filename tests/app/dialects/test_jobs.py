@@ -48,6 +48,14 @@ def test_the_workload_has_the_last_word_on_a_pause(pod, replica_set, deployment,
     assert GrouperHarness(*owners).pod(**said(pod)).traits.paused is expected
 
 
+@pytest.mark.parametrize(("own", "expected"), [(None, True), ("false", False)])
+def test_a_job_overrules_its_cron_job(own, expected):
+    job = owner("Job", annotations={PAUSED: own} if own else {})
+    grouper = GrouperHarness(job, owner("CronJob", annotations={PAUSED: "true"}))
+
+    assert grouper.pod().traits.paused is expected
+
+
 @pytest.mark.parametrize(
     ("name", "value", "words"),
     [

@@ -78,6 +78,9 @@ def test_jobs_are_listed_as_kubectl_lists_objects(cluster):
         (["--queue=top", "--user=bo"], "pod/huge"),
         (["--queue=vision"], "job/train"),
         (["train-1"], "job/train"),
+        (["lab/po/old", "--state=running"], ""),
+        (["default/jobs/train", "-A"], "job/train"),
+        (["deploy/train"], ""),
         (["-n", "nowhere"], ""),
     ],
 )

@@ -119,6 +119,19 @@ def test_a_time_that_nobody_watched_is_a_gap_in_which_the_pods_that_are_left_sti
     assert days == [([(MIDNIGHT - 60, MIDNIGHT)], 30), ([(MIDNIGHT, MIDNIGHT + 40)], 50)]
 
 
+def test_an_evicted_pod_that_is_still_there_after_a_restart_is_not_lost_again():
+    first, later = begun(MIDNIGHT), Ledger()
+    evicted = Run(ANN, 1000, MIDNIGHT, MIDNIGHT + 10, is_evicted=True)
+    first.meter.put("evicted", evicted)
+    first.count(MIDNIGHT + 20, QUOTAS.get)
+
+    later.restore(first.record())
+    later.meter.put("evicted", evicted)
+    later.count(MIDNIGHT + 30, QUOTAS.get)
+
+    assert figures_of(later) == {(DAY, ANN, "total"): 10, (DAY, ANN, "lost"): 10}
+
+
 def test_thirteen_whole_months_are_kept_beside_the_current_one():
     ledger = begun(MIDNIGHT - 500 * DAY_SECONDS)
     ledger.meter.put("long", Run(ANN, 1000, 0))

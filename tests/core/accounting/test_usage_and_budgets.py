@@ -8,6 +8,7 @@ from extender.accounting.records import Account
 from extender.engine.accounting import count_until, set_watching
 from extender.model.pod import PodPhase
 from extender.model.refusal import Refusal
+from extender.views.jobs import JobsView
 from tests.support.builders import a_node, a_queue, share
 from tests.support.fake_cluster import START, FakeCluster, gang, job
 
@@ -138,3 +139,23 @@ def test_a_running_gang_gets_a_lost_member_back_though_the_budget_is_spent():
     cluster.replace_pod(lost)
 
     assert cluster.run(3).running().keys() == {"train-0", "train-1'"}
+
+
+@pytest.mark.parametrize(
+    ("phase", "seconds_before", "state"),
+    [
+        (PodPhase.SUCCEEDED, 0, "succeeded"),
+        (PodPhase.FAILED, 60, "failed"),
+        (PodPhase.FAILED, 0, "deleted"),
+        (PodPhase.SUCCEEDED, -5, "deleted"),
+    ],
+)
+def test_a_job_that_is_cleaned_up_is_listed_as_it_ended(phase, seconds_before, state):
+    cluster = cluster_with(job("q", "done", on="n"))
+    times = {"finished": cluster.unix_time - seconds_before, "gone_by": cluster.unix_time}
+
+    cluster.add(replace(cluster.pods["done"], phase=phase, terminating=True, **times))
+    cluster.delete("done")
+
+    view = JobsView(cluster.state)
+    assert [view.state_of(each) for each in view.all(cluster.now)] == [state]

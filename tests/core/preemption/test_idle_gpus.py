@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from extender.engine.idle_gpus import put_gpu_activity
 from extender.model.gpu_activity import GpuActivity, IdleGpu
 from extender.model.gpus import GpuId
+from extender.model.preemption import WorkloadName
 from extender.views.jobs import JobsView
 from tests.support.builders import a_node, a_queue
 from tests.support.fake_cluster import FakeCluster, budget, gang, job
@@ -48,6 +49,27 @@ def test_an_idle_job_yields_to_one_that_waits_and_its_replacement_goes_behind(pr
 
 
 WAITER = job("other", "train", 2)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "owner", "takes_it_back"),
+    [(-1, "old", False), (2, "new", False), (600, "old", False), (1000, "old", True)],
+    ids=["a replica that waited", "under a new owner", "late", "when its user is back"],
+)
+def test_no_pod_of_the_idle_job_takes_the_gpus_straight_back(seconds, owner, takes_it_back):
+    workload = {"workload": WorkloadName("apps", "Deployment", "notebook")}
+    cluster = cluster_with(WAITER, traits=workload | {"owner": "old"})
+    cluster.replace_pod = lambda pod: None
+    again = job("q", "again", 2, age=0, traits=workload | {"owner": owner})
+    if seconds < 0:
+        cluster.add(again)
+
+    read(cluster, notebook=[0, 1]).run(4).tick(max(seconds, 0))
+    cluster.add(*[again] * (seconds > 0))
+
+    assert list(cluster.run(20).running()) == ["again" if takes_it_back else "train"]
+
+
 SPARED = {
     "nobody waits": ({}, [], {}),
     "the one that waits would still not fit": ({}, [job("other", "train", 4)], {}),

@@ -73,6 +73,22 @@ def test_a_users_limit_spans_the_queues_below_and_holds_up_nobody_else():
     assert {"ann-1", "ann-2"} <= cluster.run(2).running().keys()
 
 
+def test_a_users_small_jobs_do_not_starve_their_large_one_and_nothing_is_kept_from_others():
+    def small(name, user="ann"):
+        return job("q", name, age=0, traits={"user": user})
+
+    queue = a_queue("q", 4, limitPerUser={GPU: 2})
+    large = job("q", "large", 2, traits={"user": "ann"})
+    cluster = FakeCluster(a_node("n", 4), queue, *by("ann", on="n"), large, starvation_seconds=300)
+
+    cluster.run(600, step=60).add(small("later"), small("bo-0", "bo"), small("bo-1", "bo"))
+
+    assert cluster.run(4).running().keys() == {"ann-0", "bo-0", "bo-1"}
+    assert "kept for a larger job" in cluster.diagnose(cluster.pods["later"]).sentence
+    cluster.delete("large")
+    assert "later" in cluster.run(4).running()
+
+
 def test_a_limit_that_is_set_later_counts_what_runs_and_a_gang_as_a_whole():
     cluster = FakeCluster(a_node("n"), a_queue("q", 8), *by("ann", 2, on="n"))
 
@@ -166,6 +182,12 @@ def test_a_job_that_was_passed_does_not_then_preempt_the_one_that_passed_it():
 
     assert list(cluster.run().running()) == ["up"]
     assert not cluster.log
+
+
+def test_a_label_protects_from_no_job_that_comes_later():
+    cluster = one_gpu(job("q", "up", on="n", **labelled(1000)), job("q", "mid", age=0, priority=10))
+
+    assert cluster.run().victims() == {"up": "Preempted"}
 
 
 def test_a_label_on_a_pod_that_runs_protects_it_from_nothing():
