@@ -13,7 +13,7 @@ from typer import Argument
 from app.cli.connect import connect_to_api_server
 from app.cli.options import Context, Kubeconfig, Namespace, split_name
 from app.dialects import names
-from app.dialects.decoding.values import Json, is_true, mapping, text
+from app.dialects.decoding.values import Json, text
 from app.errors import UserError
 from app.terminal import print_lines, warn
 
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 _CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 _HELP = "A workload, a gang or a pod, as NAME or KIND/NAME."
 _Jobs = Annotated[list[str], Argument(help=_HELP, metavar="JOB...", show_default=False)]
-_Change = Callable[[Json, list[Json]], Json]
-"""Takes a workload and its pods, and returns the patch to its metadata."""
 
 
 def pause(
@@ -32,22 +30,16 @@ def pause(
 ) -> None:
     """Keep a job from starting. It keeps its place in line, and pods that run go on."""
     patch = {"annotations": {names.PAUSED: "true"}}
-    asyncio.run(_apply(jobs, namespace, kubeconfig, context, lambda *_: patch, "paused"))
+    asyncio.run(_apply(jobs, namespace, kubeconfig, context, patch, "paused"))
 
 
 def resume(
     jobs: _Jobs, namespace: Namespace = None, kubeconfig: Kubeconfig = None, context: Context = None
 ) -> None:
     """Let a paused job start."""
-
-    def change(workload: Json, pods: list[Json]) -> Json:
-        # A pause in the pods' template, or on a CronJob above, needs the workload to overrule it.
-        owned = (mapping(pod, "metadata") for pod in pods if pod["metadata"].get("ownerReferences"))
-        is_in_template = any(is_true(mapping(e, "annotations").get(names.PAUSED)) for e in owned)
-        overrules = is_in_template or workload["metadata"].get("ownerReferences")
-        return {"annotations": {names.PAUSED: "false" if overrules else None}}
-
-    asyncio.run(_apply(jobs, namespace, kubeconfig, context, change, "resumed"))
+    # This overrules a pause in the pods' template, on a CronJob above, or in an earlier revision.
+    patch = {"annotations": {names.PAUSED: "false"}}
+    asyncio.run(_apply(jobs, namespace, kubeconfig, context, patch, "resumed"))
 
 
 def set_priority(
@@ -64,11 +56,11 @@ def set_priority(
     patch, name = {"labels": {names.PRIORITY_CLASS: priority_class or None}}, priority_class
     done = f"has the priority of {name} within its Queue" if name else "has its own priority again"
     check = partial(_check_class, name) if name else None
-    asyncio.run(_apply([job], namespace, kubeconfig, context, lambda *_: patch, done, check))
+    asyncio.run(_apply([job], namespace, kubeconfig, context, patch, done, check))
 
 
 async def _check_class(name: str, api: "JsonApi") -> None:
-    """Refuse a class that Berth would ignore. If the user may not list them, an Event says so."""
+    """Refuse a class that Berth would ignore."""
     from app.dialects.workloads.priority_classes import HIGHEST_USER_PRIORITY
     from app.kube.client import ApiError
 
@@ -77,6 +69,7 @@ async def _check_class(name: str, api: "JsonApi") -> None:
     except ApiError as error:
         if error.status != 403:
             raise
+        warn(f"you may not list PriorityClasses, so {name} is unchecked; berth explain checks it")
         return
     values = {text(each, "metadata.name"): each["value"] for each in classes}
     usable = sorted(
@@ -92,18 +85,20 @@ async def _apply(
     namespace: str | None,
     kubeconfig: Kubeconfig,
     context: str | None,
-    change: _Change,
+    metadata: Json,
     done: str,
     check: Callable[["JsonApi"], Awaitable[None]] | None = None,
 ) -> None:
     """Find all the jobs, and only then patch them."""
     # The client library takes seconds to import.
-    from app.cli.find_workload import WorkloadFinder
+    from app.cli.find_workload import WorkloadFinder, is_kind
     from app.kube.kubeconfig import namespace_of
 
     async with connect_to_api_server(kubeconfig, context, "--kubeconfig") as api:
         if check:
             await check(api)
+        if len(jobs) > 1 and is_kind(jobs[0]):
+            jobs = [f"{jobs[0]}/{each}" for each in jobs[1:]]
         found = []
         for home, kind, name in (
             split_name(each, namespace or namespace_of(kubeconfig, context)) for each in jobs
@@ -111,7 +106,7 @@ async def _apply(
             finder = WorkloadFinder(api, home)
             found += [(each, await finder.pods_of(each)) for each in await finder.find(kind, name)]
         for job, pods in found:
-            await api.call("PATCH", job.path, {"metadata": change(job.item, pods)})
+            await api.call("PATCH", job.path, {"metadata": metadata})
             print_lines(f"{job.title} {done}")
             if done != "resumed" and (
                 running := sum(1 for pod in pods if text(pod, "spec.nodeName"))

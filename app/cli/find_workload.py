@@ -140,6 +140,12 @@ class WorkloadFinder:
         return Found(f"{self._pods}/{text(pod, 'metadata.name')}", pod | {"kind": "Pod"})
 
 
+def is_kind(word: str) -> bool:
+    """Say whether a word is a kind, as in kubectl's `job train`."""
+    kind = full_kind(word)
+    return kind in (*POD, *GANG) or any(matches_kind(each, kind) for each in kind_readers(()))
+
+
 def _owner_of(item: Json) -> Json:
     owners = entries(item, "metadata.ownerReferences")
     return next((each for each in owners if each.get("controller")), owners[0] if owners else {})

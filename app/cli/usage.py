@@ -102,6 +102,7 @@ def _print_csv(_: Console, report: Json) -> None:
 
 
 def _notes(report: Json) -> Iterator[str]:
+    yield from filter(None, [report["hint"]])
     if report["since"][:10] >= report["from"]:
         yield f"Berth began to count at {report['since']}."
     for gap in report["gaps"][:_GAPS_SHOWN]:

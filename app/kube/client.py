@@ -16,10 +16,9 @@ from urllib.parse import quote, urlencode
 
 import aiohttp
 import msgspec
-from kubernetes_asyncio.client.configuration import Configuration
 
 from app.errors import UserError
-from app.kube.kubeconfig import load_configuration
+from app.kube.kubeconfig import Connection, load_configuration
 from app.kube.leadership import Leadership
 from app.kube.transport import CONNECTION_ERRORS, open_session
 
@@ -101,7 +100,7 @@ class KubeClient:
     """A connection to the API server. Each write first asks `leadership` whether it may be sent."""
 
     def __init__(
-        self, kubeconfig: Path | None, context: str | None, configuration: Configuration
+        self, kubeconfig: Path | None, context: str | None, configuration: Connection
     ) -> None:
         self.leadership = Leadership()
         self._kubeconfig, self._context = kubeconfig, context
@@ -202,10 +201,11 @@ class KubeClient:
                 if method != "GET" and path not in (TOKEN_REVIEWS, ACCESS_REVIEWS):
                     await self.leadership.until_confirmed(deadlines.total or 0)
                     deadlines = self._within_lease(deadlines)
+                own = _headers(method, token) | dict(headers or {})
                 response = await self._session.request(
                     method,
                     f"{self._configuration.host}{target}",
-                    headers=_headers(method, token) | dict(headers or {}),
+                    headers=[*own.items(), *self._configuration.impersonation],
                     data=None if body is None else json.dumps(body),
                     timeout=deadlines,
                 )

@@ -3,9 +3,11 @@
 import asyncio
 import os
 from base64 import b64encode
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import msgspec
 from kubernetes_asyncio.client.configuration import Configuration
@@ -17,6 +19,12 @@ from app.kube.exec_plugin import ExecPlugin, run_plugin
 
 _CLUSTER_INFO = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url")
 _PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
+
+
+class Connection(Configuration):
+    """The library's configuration, with the headers that act as another user."""
+
+    impersonation: Sequence[tuple[str, str]] = ()
 
 
 class _Loader(KubeConfigLoader):
@@ -51,6 +59,15 @@ class _Loader(KubeConfigLoader):
         self._user.value.update({key: value for key, value in entries.items() if value})
         return False
 
+    def impersonation(self) -> list[tuple[str, str]]:
+        """Return the headers for the user's `as` and its like, which the library ignores."""
+        user = self._user.value if self._user else {}
+        lists = {"User": [user.get("as")], "Uid": [user.get("as-uid")]}
+        lists["Group"] = user.get("as-groups") or []
+        for key, values in (user.get("as-user-extra") or {}).items():
+            lists[f"Extra-{quote(key, safe='')}"] = values
+        return [(f"Impersonate-{key}", str(e)) for key, own in lists.items() for e in own if e]
+
     def _cluster_info(self) -> dict[str, Any]:
         """Return what a plugin with `provideClusterInfo` is told."""
         cluster, folder = self._cluster.value, str(_folder_of(self._cluster))
@@ -62,14 +79,15 @@ class _Loader(KubeConfigLoader):
         return {key: value for key, value in info.items() if value}
 
 
-async def load_configuration(kubeconfig: Path | None, context: str | None) -> Configuration:
+async def load_configuration(kubeconfig: Path | None, context: str | None) -> Connection:
     """Use the given kubeconfig, else the pod's service account, else what kubectl would."""
-    configuration = Configuration()
+    configuration = Connection()
     if _is_in_pod(kubeconfig, context):
         load_incluster_config(configuration)
     else:
         loader = await asyncio.to_thread(_Loader, kubeconfig, context)
         await loader.load_and_set(configuration)
+        configuration.impersonation = loader.impersonation()
     return configuration
 
 

@@ -26,8 +26,8 @@ def as_known(state: SchedulerState, pod: Pod) -> Pod:
         pod = replace(pod, traits=known.traits, gang=known.gang, controller=known.controller)
     if known and known.traits.user and known.traits.user != pod.traits.user:
         pod = with_traits(pod, user=known.traits.user)
-    if pod.detached and known:
-        pod = with_traits(pod, workload=known.traits.workload)
+    if known and known.node and (was := known.traits).owners_seen > pod.traits.owners_seen:
+        pod = with_traits(pod, workload=was.workload, owners_seen=was.owners_seen)
     pod = _with_known_admission(state, pod, known)
     queued, replaces_idle = (known.queued, known.replaces_idle) if known else (0, False)
     if state.synced and (pod.queued, pod.replaces_idle) != (queued, replaces_idle):

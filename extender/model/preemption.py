@@ -63,6 +63,8 @@ class PreemptionTraits(Struct, frozen=True, cache_hash=True):
     user: str = ""
     """Who created its workload. Pods for which that is not known count as one user's."""
     workload: WorkloadName | None = None
+    owners_seen: int = 0
+    """It falls when the workload is deleted, and the pod then keeps the name that it had."""
     paused: bool = False
     """It is not to start for now. A pod that runs is left alone."""
     priority_class: str = ""

@@ -117,7 +117,8 @@ class LimitExceeded(NamedTuple):
         if self.advice:
             cause += f"; {self.advice}"
         if self.user is not None:
-            figures = f"it needs {need}; each user may have {limit}, and {self.user_words} {taken}"
+            figures = f"it needs {need}; each user may have {limit}"
+            figures += f", and {self.user_words} {taken}" if self.need <= self.limit else ""
             return PodRefusal(Refusal.OVER_USER_LIMIT, cause, figures)
         return PodRefusal(
             refusal, cause, f"it needs {need}; the Queue has {taken} and may have {limit}"

@@ -142,7 +142,10 @@ def test_jobs_are_paused_promoted_and_resumed_with_the_callers_rights(team):
 
     with pytest.raises(UserError, match="forbidden"):
         run_command("pause", "job/first", stranger)
-    assert run_command("pause", "first", robot) == "job/first paused\n"
+    acting = {"token": team.lab.token, "as": "eve", "as-groups": ["a", "b"]}
+    with pytest.raises(UserError, match='forbidden: User "eve"'):
+        run_command("pause", "first", f"--kubeconfig={team.lab.write_kubeconfig('eve', acting)}")
+    assert run_command("pause", "job", "first", robot) == "job/first paused\n"
     run_command("set-priority", "job/third", "urgent", robot)
     wait_for(lambda: listed(team, "priority")["third"] == 1000, "the label to be seen")
     assert listed(team, "state", "--mine", robot) == {
@@ -157,6 +160,8 @@ def test_jobs_are_paused_promoted_and_resumed_with_the_callers_rights(team):
     team.cluster.call("DELETE", f"{JOBS}/third", propagationPolicy="Background")
 
     until_running(team, first=1)
+    ended = json.loads(run_command("jobs", "job/third", "--json", f"--url={team.url}"))["jobs"]
+    assert [(each["state"], each["user"]) for each in ended] == [("deleted", ROBOT)]
     assert not team.evicted()
 
 

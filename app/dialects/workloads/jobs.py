@@ -38,7 +38,8 @@ def with_job(
             paused = owner.annotations.get(names.PAUSED, paused)
             named = owner.labels.get(names.PRIORITY_CLASS, named)
     workload = job and WorkloadName(*job.ref.kind, job.ref.name)
-    traits = replace(pod.traits, user=user, workload=workload, paused=is_true(paused))
+    own = {"workload": workload, "owners_seen": len(owners), "paused": is_true(paused)}
+    traits = replace(pod.traits, user=user, **own)
     pod = replace(pod, traits=intern(traits), managed=pod.managed or traits.paused)
     return _with_priority_class(lookup, pod, named) if named and not pod.node else pod
 

@@ -14,6 +14,7 @@ from app.http.wire import BadRequestError
 from app.runtime.runtime import Runtime
 from extender.accounting.periods import day_of
 from extender.accounting.records import Account, Gap, GpuTime
+from extender.model.text import closest_name
 
 Grouping = Literal["day", "month", "queue", "namespace", "user", "model"]
 
@@ -55,6 +56,7 @@ class UsageReply(Reply):
     until: str
     gaps: list[GapReply] = Field(description="Pods that were deleted in these may be missing.")
     trouble: str | None = Field(description="Why the figures may not outlast a restart.")
+    hint: str | None = Field(description="Which filter names something that has no usage.")
     total: HoursReply
     rows: list[UsageRow] = Field(description="By day or month, and then the largest first.")
 
@@ -74,10 +76,11 @@ def _usage(runtime: Runtime, query: UsageQuery) -> UsageReply:
     if (first := query.first or last.replace(day=1)) > last:
         raise BadRequestError(f"the first day, {first}, is after the last, {last}")
     sums, total, gaps = defaultdict[tuple[str, ...], GpuTime](GpuTime), GpuTime(), list[Gap]()
-    queues = scheduler.queues.with_descendants(query.queue)
+    queues, seen = scheduler.queues.with_descendants(query.queue), set[Account]()
     for day, usage in scheduler.usage.days(range((first - _EPOCH).days, (last - _EPOCH).days + 1)):
         when = (_EPOCH + timedelta(days=day)).isoformat()
         gaps += usage.gaps
+        seen.update(() if sums else usage.accounts)
         for account, time in usage.accounts.items():
             if _is_asked_for(account, query) and (not query.queue or account.queue in queues):
                 parts = account._asdict() | {"day": when, "month": when[:7]}
@@ -96,6 +99,7 @@ def _usage(runtime: Runtime, query: UsageQuery) -> UsageReply:
         until=timestamp(scheduler.usage.counted_until),
         gaps=[GapReply(start=timestamp(start), end=timestamp(end)) for start, end in _joined(gaps)],
         trouble=runtime.backend.usage_trouble() or None,
+        hint=None if sums else _hint(query, seen),
         total=_hours(total),
         rows=rows,
     )
@@ -116,6 +120,17 @@ def _is_asked_for(account: Account, query: UsageQuery) -> bool:
         and query.user in (None, account.user)
         and query.model in (None, account.model)
     )
+
+
+def _hint(query: UsageQuery, accounts: set[Account]) -> str | None:
+    for field in Account._fields:
+        known = {getattr(each, field) for each in accounts} - {""}
+        if (said := getattr(query, field)) and known and said not in known:
+            alike = sorted(each for each in known if said.lower() in each.lower())
+            meant = closest_name(said, known) or next(iter(alike), "")
+            hint = f"; did you mean {meant}?" if meant else "."
+            return f"The {field} {said} has no usage in these days{hint}"
+    return None
 
 
 def _hours(time: GpuTime) -> HoursReply:

@@ -113,6 +113,7 @@ def test_usage_is_summed_by_what_is_asked_for(cluster):
     assert usage(cluster, "--by=day,namespace", "--user=bo") == {f"{day}/lab": [1, 1, 0]}
     assert usage(cluster, "--by=month", "--queue=top", f"--from={day[:7]}") == {day[:7]: [11, 7, 4]}
     assert usage(cluster, "--from=2020-01", "--to=2020-02") == {}
+    assert "did you mean vision?" in run_command("usage", "--queue=visoin", cluster)
 
 
 def test_a_name_stays_text_in_csv_and_the_gap_is_named_beside_it(cluster, capsys):
@@ -129,6 +130,7 @@ def test_a_name_stays_text_in_csv_and_the_gap_is_named_beside_it(cluster, capsys
         (["usage", "--by=team"], "usage cannot be by 'team'; use day, month, queue"),
         (["usage", "--from=1.1.2027"], "write a day as 2027-01-31"),
         (["usage", "--from=2027-02-02", "--to=2027-01"], "is after the last, 2027-01-31"),
+        (["jobs", "--queue=visoin"], "there is no Queue visoin; did you mean vision"),
         (["jobs", "--state=pending"], "waiting"),
         (["jobs", "-l", "app: x"], "the selector cannot be read"),
         (["jobs", "--mine", "--user=ann"], "give --mine or --user, not both"),

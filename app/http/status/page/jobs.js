@@ -20,7 +20,7 @@ function jobRow(job, at) {
     job.start && faint(job.start.text),
     job.state === "running" && faint(`on ${job.nodes.slice(0, 4).join(", ")}${job.nodes.length > 4 ? ", …" : ""}`),
   ];
-  return row("job-rows", explainLink(jobKey(job)), filter("queue"), filter("user"), figure(job.gpus),
+  return row("job-rows", job.state === "deleted" ? jobKey(job) : explainLink(jobKey(job)), filter("queue"), filter("user"), figure(job.gpus),
     make("span", { className: `state ${job.state}` }, job.state), job.since && at ? span(job.since, at) : "–",
     notes.filter(Boolean).map((note) => make("div", {}, note)));
 }

@@ -104,6 +104,6 @@ export function drawUsage(report, values) {
   drawPager("usage", "rows", PER_PAGE, found.length);
   draw("usage-plots", [report.from, report.to, report.rows, report.gaps], () => plots(report, totals, nameOf));
   draw("usage-notes", [report.until, report.gaps, report.trouble], () => notes(report));
-  draw("usage-rows", [shown, report.total, closedHash()], () =>
-    (totals.length ? [...shown, ["Total", report.total]].map(tableRow) : noRows("No GPU was allocated in these days.")));
+  draw("usage-rows", [shown, report.total, report.hint, closedHash()], () =>
+    (totals.length ? [...shown, ["Total", report.total]].map(tableRow) : noRows(report.hint ?? "No GPU was allocated in these days.")));
 }
