@@ -136,13 +136,12 @@ def print_section(out: Console, title: str, lines: Iterable[str]) -> None:
         print_indented(out, shown)
 
 
-def describe_unit(unit: Json, now: str | None = "") -> str:
-    size = max(unit["size"], unit["pods"])
-    facts = [f"gang of {size}"] if unit["gang"] else []
-    if unit["pods"] < size:
+def describe_unit(unit: Json, now: str | None = None, *, with_queue: bool = False) -> str:
+    facts = [f"gang of {unit['size']}"] if unit["gang"] else []
+    if unit["pods"] < unit["size"]:
         facts.append(f"{counted(unit['pods'], 'pod')} waiting")
     facts.append(counted(unit["gpus"], "GPU"))
-    if unit["queue"] and now != "":
+    if unit["queue"] and with_queue:
         facts.append(f"Queue {unit['queue']}")
     if unit["priority"]:
         facts.append(f"priority {unit['priority']}")

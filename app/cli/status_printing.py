@@ -55,7 +55,7 @@ def print_status(out: Console, status: Json) -> None:
         )
     )
     for each in status["waiting"]:
-        print_indented(out, [describe_unit(each, status["at"])])
+        print_indented(out, [describe_unit(each, status["at"], with_queue=True)])
         print_indented(out, [each["answer"], *start_lines(each)], indent=4)
     if more := status["waitingJobs"] - len(status["waiting"]):
         print_indented(out, [f"and {more} more; see --limit"])

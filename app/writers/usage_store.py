@@ -10,10 +10,11 @@ import logging
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import date, timedelta
+from datetime import date
 
 import msgspec
 
+from app.dialects.decoding.times import date_of, day_number
 from app.kube.client import ApiError
 from app.runtime.runtime import Runtime
 from app.writers.config_maps import RecordMaps
@@ -25,7 +26,6 @@ log = logging.getLogger(__name__)
 _OPEN = "usage"
 _PROGRESS, _DAY = "v1", "v1-day"
 """Another format would have other keys."""
-_EPOCH = date(1970, 1, 1)
 _ROUND_SECONDS, _LEAST_GAP_SECONDS, _GAP_SECONDS = 1, 10, 60
 _TAKEOVER_SECONDS = 3
 
@@ -98,7 +98,7 @@ class UsageStore:
         self._scheduler.put_usage_record(record, self._runtime.now())
         for key, packed in (entry for month in months for entry in month.items()):
             try:
-                self._scheduler.put_usage_day((date.fromisoformat(key) - _EPOCH).days, packed)
+                self._scheduler.put_usage_day(day_number(date.fromisoformat(key)), packed)
             except ValueError as error:
                 log.warning("a day's usage is damaged", extra={"day": key, "cause": error})
             await asyncio.sleep(0)
@@ -120,7 +120,9 @@ class UsageStore:
     async def _write_days(self, days: dict[int, bytes]) -> bool:
         """Store the newly closed days, each in place of any of the month that had its ConfigMap."""
         for month in sorted({month_of(day) for day in days.keys() - self._days}):
-            own = {_key(day): packed for day, packed in days.items() if month_of(day) == month}
+            own = {
+                str(date_of(day)): packed for day, packed in days.items() if month_of(day) == month
+            }
             try:
                 before = await self._maps.read(_month_name(month))
             except ApiError as error:
@@ -146,7 +148,3 @@ class UsageStore:
 
 def _month_name(month: int) -> str:
     return f"{_OPEN}-{month % MONTHS_KEPT}"
-
-
-def _key(day: int) -> str:
-    return (_EPOCH + timedelta(days=day)).isoformat()

@@ -9,7 +9,7 @@ docs/guides/run-times.md has the rule for users, and docs/benchmarks/traces.md w
 import math
 from itertools import islice
 
-from extender.model.pod import Pod, PodPhase, with_runtime
+from extender.model.pod import Pod, PodPhase, with_traits
 from extender.model.queue import JobOrder
 from extender.model.resources import MILLI
 from extender.queues.run_time_limits import runtime_in, stated_in
@@ -38,7 +38,7 @@ def runtime_of(state: SchedulerState, pod: Pod) -> int:
 
 def with_runtime_recorded(state: SchedulerState, pod: Pod) -> Pod:
     """Return a pod that is being bound with its Queue's time, which later edits do not change."""
-    return with_runtime(pod, runtime_of(state, pod))
+    return with_traits(pod, runtime_seconds=runtime_of(state, pod))
 
 
 def update_deferral(state: SchedulerState, unit: Unit) -> None:

@@ -402,10 +402,6 @@ def with_traits(pod: Pod, **fields: object) -> Pod:
     return replace(pod, traits=replace(pod.traits, **fields))
 
 
-def with_runtime(pod: Pod, seconds: int) -> Pod:
-    return with_traits(pod, runtime_seconds=seconds)
-
-
 def with_minimums_recorded(pod: Pod) -> Pod:
     minimums = pod.gang.minimums if pod.gang else ()
     return pod if pod.recorded_minimums == minimums else replace(pod, recorded_minimums=minimums)

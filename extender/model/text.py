@@ -24,6 +24,11 @@ def shortened(message: str) -> str:
     return f"{message[:kept]}...{message[-kept:]}"
 
 
+def did_you_mean(name: str | None) -> str:
+    """Return the end of a message that suggests a name, or "" if there is none."""
+    return f"; did you mean {name}?" if name else ""
+
+
 def closest_name(name: str, known: Iterable[str]) -> str | None:
     """Return the known name that is most like `name`, or None if none is close.
 

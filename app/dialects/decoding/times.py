@@ -1,6 +1,6 @@
 """Times as the API server writes them: RFC 3339, in UTC, to the second."""
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, timedelta
 
 _WRITABLE = range(-62_135_596_800, 253_402_300_799)
 """The years 1 to 9999, less the last second, as a start is rounded up."""
@@ -17,3 +17,12 @@ def unix_time(written: str | None) -> int:
 
 def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def date_of(day: int) -> date:
+    """Return the date of a day that is counted from 1970."""
+    return date(1970, 1, 1) + timedelta(days=day)
+
+
+def day_number(when: date) -> int:
+    return (when - date_of(0)).days

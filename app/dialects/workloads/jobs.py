@@ -17,7 +17,7 @@ from app.dialects.workloads.pod_facts import PodFacts
 from app.dialects.workloads.priority_classes import class_values
 from extender.model.pod import Pod
 from extender.model.preemption import WorkloadName
-from extender.model.text import closest_name, shortened
+from extender.model.text import closest_name, did_you_mean, shortened
 
 SCHEDULES = (GroupKind("batch", "CronJob"), GroupKind("ray.io", "RayCronJob"))
 """The kinds whose children are each a job of their own."""
@@ -70,7 +70,7 @@ def _with_priority_class(lookup: OwnerLookup, pod: Pod, name: str) -> Pod:
     if name in values:
         traits = replace(pod.traits, priority_class=name, queue_priority=values[name])
         return replace(pod, traits=intern(traits))
-    hint = f"; did you mean {meant}?" if (meant := closest_name(name, values)) else ""
+    hint = did_you_mean(closest_name(name, values))
     cause = f"{name} is no PriorityClass that workloads may have{hint}"
     mistakes = filter(None, (pod.mistakes, f"label {names.PRIORITY_CLASS} is ignored, as {cause}"))
     return replace(pod, mistakes=shortened("; ".join(mistakes)))

@@ -9,6 +9,7 @@ from app.dialects.workloads.kind_names import GANG, POD, full_kind, matches_kind
 from app.http.wire import BadRequestError
 from app.runtime.runtime import Runtime
 from extender.model.pod import Pod, PodPhase
+from extender.model.text import did_you_mean
 from extender.scheduler import Decision
 
 
@@ -55,7 +56,7 @@ def find_subject(runtime: Runtime, namespace: str, name: str, kind: str = "") ->
     else:
         what = "a pod" if may_be_a_pod else f"pods of a {kind[:40]}"
     similar = lookup.similar_name(namespace, name)
-    hint = f"; did you mean {similar}?" if similar else ""
+    hint = did_you_mean(similar)
     raise BadRequestError(f"unknown pod: Berth has not seen {what} named {key}{hint}", 404)
 
 

@@ -175,7 +175,7 @@ def start_replies(
         cause = "the estimate failed; its log has the cause"
     words = f"Berth cannot tell when it will start, as {cause}"
     unknown = StartReply(text=words, earliest=None, likely=None, latest=None, basis=[])
-    known = {uid: start_reply(each, scheduler.unix_time(now)) for uid, each in estimates.items()}
+    known = {uid: _start_reply(each, scheduler.unix_time(now)) for uid, each in estimates.items()}
     return {pod.uid: known.get(pod.uid, unknown) for pod in pods}
 
 
@@ -228,7 +228,7 @@ def _line_reply(position: QueuePosition) -> LineReply:
     )
 
 
-def start_reply(estimate: StartEstimate, unix_time: float) -> StartReply:
+def _start_reply(estimate: StartEstimate, unix_time: float) -> StartReply:
     def written(moment: float) -> str | None:
         return timestamp(max(moment, unix_time)) if moment < math.inf else None
 

@@ -17,7 +17,7 @@ from app.runtime.runtime import Runtime
 from extender.diagnosis.result import CAUSE_ONLY, Diagnosis
 from extender.model.constraints import Requirement, matches_labels
 from extender.model.pod import Pod
-from extender.model.text import closest_name
+from extender.model.text import closest_name, did_you_mean
 from extender.views.jobs import IdleGpus, Job, JobState
 
 _NODES_SHOWN = 16
@@ -82,7 +82,7 @@ def list_jobs(runtime: Runtime, query: JobQuery) -> JobsReply:
     found = sorted(_matching(runtime, query, idle), key=_order)
     known = runtime.scheduler.queues.by_name
     if query.queue and not found and query.queue not in known:
-        hint = f"; did you mean {meant}?" if (meant := closest_name(query.queue, known)) else ""
+        hint = did_you_mean(closest_name(query.queue, known))
         raise BadRequestError(f"there is no Queue {query.queue}{hint}")
     page = found[query.offset :][: query.limit]
     diagnoses = _diagnoses(runtime, [job.first for job, _ in page if job.waiting])

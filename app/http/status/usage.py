@@ -1,25 +1,24 @@
 """`/usage`: GPU-hours over a range of days, summed by whatever is asked for."""
 
 from collections import defaultdict
-from datetime import date, timedelta
+from datetime import date
 from typing import Annotated, Literal, get_args
 
 from fastapi import FastAPI, Query, Response
 from pydantic import BaseModel, Field
 
-from app.dialects.decoding.times import timestamp
+from app.dialects.decoding.times import date_of, day_number, timestamp
 from app.http.explain.replies import Reply
 from app.http.questions import ask
 from app.http.wire import BadRequestError
 from app.runtime.runtime import Runtime
 from extender.accounting.periods import day_of
 from extender.accounting.records import Account, Gap, GpuTime
-from extender.model.text import closest_name
+from extender.model.text import closest_name, did_you_mean
 
 Grouping = Literal["day", "month", "queue", "namespace", "user", "model"]
 
 _GROUPINGS: tuple[str, ...] = get_args(Grouping)
-_EPOCH = date(1970, 1, 1)
 
 
 class UsageQuery(BaseModel):
@@ -71,14 +70,14 @@ def add_usage(api: FastAPI, runtime: Runtime) -> None:
 def _usage(runtime: Runtime, query: UsageQuery) -> UsageReply:
     scheduler, by = runtime.scheduler, _groupings(query.by)
     scheduler.count_usage(runtime.backend.view_time() or 0)
-    today = _EPOCH + timedelta(days=day_of(scheduler.usage.counted_until))
+    today = date_of(day_of(scheduler.usage.counted_until))
     last = query.last or max(today, query.first or today)
     if (first := query.first or last.replace(day=1)) > last:
         raise BadRequestError(f"the first day, {first}, is after the last, {last}")
     sums, total, gaps = defaultdict[tuple[str, ...], GpuTime](GpuTime), GpuTime(), list[Gap]()
     queues, seen = scheduler.queues.with_descendants(query.queue), set[Account]()
-    for day, usage in scheduler.usage.days(range((first - _EPOCH).days, (last - _EPOCH).days + 1)):
-        when = (_EPOCH + timedelta(days=day)).isoformat()
+    for day, usage in scheduler.usage.days(range(day_number(first), day_number(last) + 1)):
+        when = str(date_of(day))
         gaps += usage.gaps
         seen.update(() if sums else usage.accounts)
         for account, time in usage.accounts.items():
@@ -128,8 +127,7 @@ def _hint(query: UsageQuery, accounts: set[Account]) -> str | None:
         if (said := getattr(query, field)) and known and said not in known:
             alike = sorted(each for each in known if said.lower() in each.lower())
             meant = closest_name(said, known) or next(iter(alike), "")
-            hint = f"; did you mean {meant}?" if meant else "."
-            return f"The {field} {said} has no usage in these days{hint}"
+            return f"The {field} {said} has no usage in these days{did_you_mean(meant) or '.'}"
     return None
 
 

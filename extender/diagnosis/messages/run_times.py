@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from extender.diagnosis.messages.words import duration_words
 from extender.engine.backfill import enforced_seconds, reservations_to_backfill
-from extender.model.pod import Pod, with_runtime
+from extender.model.pod import Pod, with_traits
 from extender.model.text import clock_words, go_duration, listed
 from extender.placement.node_affinity import mismatch
 from extender.state.state import SchedulerState
@@ -35,7 +35,7 @@ def backfill_notes(
     if not gaps or (gap := max(gaps))[0] < 1:
         return
     seconds, other, names = gap
-    brief = with_runtime(pod, 1)
+    brief = with_traits(pod, runtime_seconds=1)
     is_enforced = enforced_seconds(state, brief) == 1 and other in reservations_to_backfill(
         state, [brief], now
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from extender.diagnosis.result import Actor, Change
 from extender.diagnosis.suggestions.what_if import WhatIf
-from extender.model.pod import Pod, with_runtime, with_traits
+from extender.model.pod import Pod, with_traits
 from extender.model.queue import DEFAULT_QUEUE
 from extender.model.resources import GPU
 from extender.model.text import closest_name, go_duration, listed
@@ -69,7 +69,7 @@ def other_queue(queues: Queues, pods: Sequence[Pod]) -> QueueFix | None:
 def _shorter_runtime(seconds: int) -> QueueFix:
     most = go_duration(seconds)
     change = Change("state_less", f"state at most berth.dev/runtime: {most}", value=most)
-    edit = partial(with_runtime, seconds=seconds)
+    edit = partial(with_traits, runtime_seconds=seconds)
     return QueueFix(WhatIf(change, edit=edit), limits_known=True)
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from extender.engine import events
 from extender.engine.run_times import deferral_of, stated_seconds
 from extender.memory.run_times import export_run_times, restore_run_times
-from extender.model.pod import PodPhase, with_runtime
+from extender.model.pod import PodPhase, with_traits
 from extender.model.queue import JobOrder
 from extender.state.config import EvictionMode
 from extender.state.run_times import job_class_of
@@ -318,7 +318,7 @@ def test_an_overrun_within_its_quota_goes_if_nothing_can_be_reclaimed():
 def test_an_edit_of_the_record_changes_no_running_pods_time():
     cluster = FakeCluster(a_node("a"), job("", "old", 8, **stating("5s"))).run(2)
 
-    cluster.add(with_runtime(cluster.pods["old"], DAY), job("", "new", 8, age=0))
+    cluster.add(with_traits(cluster.pods["old"], runtime_seconds=DAY), job("", "new", 8, age=0))
 
     assert cluster.run(9).victims() == {"old": "Overrun"}
 
