@@ -18,6 +18,7 @@ from app.errors import UserError
 from app.terminal import print_lines, warn
 
 if TYPE_CHECKING:
+    from app.cli.find_workload import Found, WorkloadFinder
     from app.doctor.api import JsonApi
 
 _CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
@@ -37,7 +38,7 @@ def resume(
     jobs: _Jobs, namespace: Namespace = None, kubeconfig: Kubeconfig = None, context: Context = None
 ) -> None:
     """Let a paused job start."""
-    # This overrules a pause in the pods' template, on a CronJob above, or in an earlier revision.
+    # This overrules a pause in the pods' template, or on a CronJob above.
     patch = {"annotations": {names.PAUSED: "false"}}
     asyncio.run(_apply(jobs, namespace, kubeconfig, context, patch, "resumed"))
 
@@ -104,12 +105,26 @@ async def _apply(
             split_name(each, namespace or namespace_of(kubeconfig, context)) for each in jobs
         ):
             finder = WorkloadFinder(api, home)
-            found += [(each, await finder.pods_of(each)) for each in await finder.find(kind, name)]
-        for job, pods in found:
+            found += [(finder, each) for each in await finder.find(kind, name)]
+        for finder, job in found:
             await api.call("PATCH", job.path, {"metadata": metadata})
             print_lines(f"{job.title} {done}")
-            if done != "resumed" and (
-                running := sum(1 for pod in pods if text(pod, "spec.nodeName"))
-            ):
-                words = f"{running} of its pods started already; this changes nothing for those"
-                warn(words)
+            if done == "resumed":
+                await _resume_revisions(api, finder, job, metadata)
+            elif running := sum(1 for p in await finder.pods_of(job) if text(p, "spec.nodeName")):
+                warn(f"{running} of its pods started already; this changes nothing for those")
+
+
+async def _resume_revisions(
+    api: "JsonApi", finder: "WorkloadFinder", job: "Found", metadata: Json
+) -> None:
+    """Resume a Deployment's earlier revisions too, as a rollback restores their annotations."""
+    from app.kube.client import ApiError
+
+    try:
+        for path in await finder.paused_revisions_of(job):
+            await api.call("PATCH", path, {"metadata": metadata})
+    except ApiError as error:
+        if error.status not in (403, 404):
+            raise
+        warn(f"a rollback may pause it again, as its ReplicaSets were not resumed: {error}")

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import quote
 
-from app.dialects.decoding.values import Json, entries, mapping, text
+from app.dialects import names
+from app.dialects.decoding.values import Json, entries, is_true, mapping, text
 from app.dialects.workloads.catalog import GroupKind
 from app.dialects.workloads.conventions import GANG_NAME_KEYS
 from app.dialects.workloads.jobs import MAX_OWNERS, SCHEDULES
@@ -68,6 +69,18 @@ class WorkloadFinder:
                 tops[owner] = (await self._topmost(self._as_found(pod), up_to=job.path)).path
             owned += [pod] if tops.get(owner) == job.path else []
         return owned
+
+    async def paused_revisions_of(self, job: Found) -> list[str]:
+        """Return the paths of a Deployment's ReplicaSets from which a rollback would pause it."""
+        if job.item["kind"] != "Deployment":
+            return []
+        path = f"/apis/apps/v1/namespaces/{quote(self._namespace, safe='')}/replicasets"
+        return [
+            f"{path}/{text(each, 'metadata.name')}"
+            async for each in self._api.each(path)
+            if text(_owner_of(each), "uid") == text(job.item, "metadata.uid")
+            and is_true(mapping(each, "metadata.annotations").get(names.PAUSED))
+        ]
 
     def _meant(self, kind: str) -> Iterator[GroupKind]:
         if kind not in GANG and kind not in POD:

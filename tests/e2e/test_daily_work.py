@@ -165,6 +165,25 @@ def test_jobs_are_paused_promoted_and_resumed_with_the_callers_rights(team):
     assert not team.evicted()
 
 
+def test_no_revision_of_a_resumed_deployment_is_left_for_a_rollback_to_pause_it(shared_install):
+    def revisions():
+        found = cluster.call("GET", "/apis/apps/v1/namespaces/default/replicasets")["items"]
+        own = (each["metadata"] for each in found if each["metadata"]["name"].startswith("api-"))
+        return [each["annotations"].get("berth.dev/paused") for each in own]
+
+    cluster, admin = shared_install.cluster, f"--kubeconfig={shared_install.lab.kubeconfig}"
+    shared_install.create_temporary(api := replicas("api", 0))
+    run_command("pause", "deploy/api", admin)
+    wait_for(lambda: revisions() == ["true"], "the first revision")
+    edit = {"spec": {"template": {"metadata": {"labels": {"version": "2"}}}}}
+    cluster.call("PATCH", f"{collection_of(api)}/api", edit)
+    wait_for(lambda: revisions() == ["true", "true"], "the second revision")
+
+    run_command("resume", "deploy/api", admin)
+
+    wait_for(lambda: revisions() == ["false", "false"], "both to be resumed")
+
+
 def test_a_spent_budget_is_in_the_status_and_holds_new_jobs_until_it_is_raised(shared_install):
     install = shared_install
     install.add_nodes(node_manifest("a"))
