@@ -143,6 +143,7 @@ def test_usage_is_what_the_pods_times_add_up_to_across_an_eviction_and_a_failove
     install.create(pod_in("paying", "brief", annotations={RUN_SECONDS: "2"}))
     until_running(install, loan=6, half=1)
     began = time.time()
+    wait_for(lambda: time.time() >= began + 1, "a run that the pods' whole seconds can show")
     install.create(pod_in("paying", "owed", 4))
     until_running(install, owed=1, half=1)
     wait_for(lambda: stored_until() > began, "a record that has a part of these runs")
@@ -159,7 +160,7 @@ def test_usage_is_what_the_pods_times_add_up_to_across_an_eviction_and_a_failove
     def reported():
         options = ("--json", f"--from={timestamp(began - 60)[:10]}", f"--url={second.url}")
         report = json.loads(run_command("usage", *options))
-        assert all(gap["end"] <= timestamp(began) for gap in report["gaps"])
+        assert all(gap["end"] <= timestamp(began) for gap in report["gaps"]), (began, report)
         return {row["key"]["queue"]: row for row in report["rows"]}
 
     paying, borrowing = (reported()[name] for name in ("paying", "borrowing"))
@@ -168,6 +169,7 @@ def test_usage_is_what_the_pods_times_add_up_to_across_an_eviction_and_a_failove
     assert [paying["guaranteed"], borrowing["borrowed"]] == pytest.approx(expected, rel=0.01)
     assert (paying["borrowed"], paying["lost"], borrowing["guaranteed"]) == (0, 0, 0)
     assert borrowing["lost"] == pytest.approx(times.gpu_hours("borrowing", first=6), rel=0.02)
+    assert borrowing["lost"] > 0
     answer = run_command("explain", "job/loan", f"--url={second.url}")
     assert re.search(r"Reclaimed.*default/owed", answer, re.DOTALL)
 

@@ -30,6 +30,7 @@ STOP_SECONDS = "lab.berth.dev/stop-seconds"
 
 _SILENCE_SECONDS = 45
 _CONCURRENT_WRITES = 16
+_TERMINATED = 128 + signal.SIGTERM.value
 
 
 class Kubelets:
@@ -145,7 +146,7 @@ class Kubelets:
         is_of_a_job = any(owner.kind.endswith("Job") for owner in pod.metadata.owner_references)
         if is_of_a_job and pod.status.phase not in ("Succeeded", "Failed"):
             # A real kubelet reports this of any pod. Only the controllers of jobs act on it.
-            await self._set_status(pod, {"phase": "Failed"})
+            await self._set_status(pod, {"phase": "Failed", **_containers(pod, _TERMINATED)})
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.metadata.uid}}
         await self._write("DELETE", _path_of(pod), options)
 
@@ -204,13 +205,19 @@ def _path_of(pod: PodObject) -> str:
 def _readiness(pod: PodObject, *, ready: bool) -> dict[str, object]:
     conditions = [{"type": "PodScheduled", "status": "True"}]
     conditions += [{"type": kind, "status": str(ready)} for kind in ("ContainersReady", "Ready")]
-    ended = {"exitCode": 0, "reason": "Completed", "finishedAt": timestamp(time.time())}
-    state = {"running": {}} if ready else {"terminated": ended}
+    return {"conditions": conditions, **_containers(pod, None if ready else 0)}
+
+
+def _containers(pod: PodObject, exit_code: int | None) -> dict[str, object]:
+    """Return the status of containers that have just exited so, or that run if it is None."""
+    reason = "Error" if exit_code else "Completed"
+    ended = {"exitCode": exit_code, "reason": reason, "finishedAt": timestamp(time.time())}
+    state = {"running": {}} if exit_code is None else {"terminated": ended}
     containers = [
-        {"name": each.name, "ready": ready, "restartCount": 0, "state": state}
+        {"name": each.name, "ready": exit_code is None, "restartCount": 0, "state": state}
         for each in pod.spec.containers or ()
     ]
-    return {"conditions": conditions, "containerStatuses": containers}
+    return {"containerStatuses": containers}
 
 
 def _seconds(pod: PodObject, annotation: str) -> float:
