@@ -48,6 +48,7 @@ class UsageStore:
         """The closed days that are stored."""
         self._open_day: int | None = None
         """As it was when the months were last read."""
+        self._restored: _Progress | None = None
         self._written_until = 0.0
         self._lock = asyncio.Lock()
         self._scheduler.set_usage_read(is_read=runtime.settings.shadow)
@@ -91,6 +92,9 @@ class UsageStore:
         if _PROGRESS not in stored:
             return
         progress = msgspec.json.decode(stored[_PROGRESS], type=_Progress)
+        if progress == self._restored:
+            # A read that a takeover overtook must not undo what has been counted since.
+            return
         is_current = day_of(progress.counted_until) == self._open_day
         names = [] if is_current and not self._scheduler.synced else range(MONTHS_KEPT)
         months = await asyncio.gather(*(self._maps.read(_month_name(each)) for each in names))
@@ -102,7 +106,7 @@ class UsageStore:
             except ValueError as error:
                 log.warning("a day's usage is damaged", extra={"day": key, "cause": error})
             await asyncio.sleep(0)
-        self._open_day = day_of(progress.counted_until)
+        self._restored, self._open_day = progress, day_of(progress.counted_until)
         self._days = {day for day in self._scheduler.usage.closed_days if day < self._open_day}
 
     async def _write(self) -> None:

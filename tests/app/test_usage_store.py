@@ -97,6 +97,18 @@ def test_a_leader_that_cannot_read_the_records_writes_none_and_renews_no_budget(
     assert {k: v for k, v in maps.stored.items() if v} == before
 
 
+def test_a_read_that_ends_after_the_takeover_keeps_what_the_standby_saw():
+    maps = FakeMaps()
+    Leader(maps, NEW_YEAR).write(NEW_YEAR + HOUR)
+    second = Leader(maps, NEW_YEAR + HOUR)
+    second.runtime.freeze_clock(NEW_YEAR + 2 * HOUR)
+
+    asyncio.run(second.store.take_over())
+
+    [(_, day)] = second.write(NEW_YEAR + 3 * HOUR).runtime.scheduler.usage.days(range(1 << 16))
+    assert (second.hours(), day.gaps) == ([3], [])
+
+
 def test_a_month_takes_the_place_of_the_one_fourteen_before_it():
     maps = FakeMaps()
     leader = Leader(maps, NEW_YEAR - 40 * DAY)

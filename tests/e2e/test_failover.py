@@ -160,7 +160,7 @@ def test_usage_is_what_the_pods_times_add_up_to_across_an_eviction_and_a_failove
     def reported():
         options = ("--json", f"--from={timestamp(began - 60)[:10]}", f"--url={second.url}")
         report = json.loads(run_command("usage", *options))
-        assert all(gap["end"] <= timestamp(began) for gap in report["gaps"]), (began, report)
+        assert all(gap["end"] <= timestamp(began) for gap in report["gaps"])
         return {row["key"]["queue"]: row for row in report["rows"]}
 
     paying, borrowing = (reported()[name] for name in ("paying", "borrowing"))
