@@ -1,15 +1,18 @@
 """The NVML reader, on nvidia-ml-py with its calls into the library replaced."""
 
+import json
 from types import SimpleNamespace
 from unittest.mock import create_autospec
 
 import pynvml
 import pytest
+import yaml
 
 from app.agent import nvml
-from app.agent.facts import LOST, NEEDS_RECOVERY, NEEDS_RESET, ReadError
+from app.agent.facts import LOST, NEEDS_RECOVERY, NEEDS_RESET, DriverGpu, ReadError
 from app.dialects.gpus.topo_matrix import parse_matrix
 from app.simulate.builders import topo_matrix
+from tests.support.commands import ROOT
 
 
 def fails(code):
@@ -122,6 +125,38 @@ def test_use_includes_bursts_between_readings_and_video_and_may_be_unknown(libra
     library(**calls)
 
     assert nvml.read_gpus()[0].percent_busy == percent
+
+
+def replayed(answer):
+    if isinstance(answer, dict) and "error" in answer:
+        return fails(answer["error"])
+    return lambda *_: json.loads(json.dumps(answer), object_hook=lambda own: SimpleNamespace(**own))
+
+
+@pytest.mark.parametrize(
+    ("moment", "percent"),
+    [
+        ("idle", 0),
+        ("multiplying matrices", 99),
+        ("10 s after that", 99),
+        ("15 s after that", 0),
+        ("9 s after 50 ms of work", 24),
+        ("9 s after a copy to it", 99),
+        ("a tiny kernel each second", 0),
+    ],
+)
+def test_what_a_real_h100_answered(library, moment, percent):
+    recorded = yaml.safe_load((ROOT / "tests/data/nvml-h100.yaml").read_text())
+    use, uuid = recorded["use"][moment], recorded["calls"]["DeviceGetUUID"]
+    library(**{name: replayed(answer) for name, answer in recorded["calls"].items()})
+    library(
+        DeviceGetUtilizationRates=replayed({"gpu": use["percent"]}),
+        DeviceGetSamples=samples(*use["samples"]),
+    )
+    assert nvml.read_gpus() == [
+        DriverGpu(uuid, 81079, "00000000:00:06.0", processes={760: 4934}, percent_busy=percent)
+    ]
+    assert parse_matrix(nvml.read_matrix()).gpus == 1
 
 
 def test_an_old_driver_gives_its_total_memory(library):

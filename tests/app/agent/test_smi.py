@@ -12,9 +12,10 @@ from tests.support.commands import ROOT
 
 
 @pytest.fixture
-def printed(monkeypatch):
+def printed(monkeypatch, request):
     """The recorded answers, by their arguments."""
-    answers = yaml.safe_load((ROOT / "tests/data/nvidia-smi-a100.yaml").read_text())
+    model = getattr(request, "param", "a100")
+    answers = yaml.safe_load((ROOT / f"tests/data/nvidia-smi-{model}.yaml").read_text())
 
     def run(command, **_):
         answer = answers[" ".join(command[1:])]
@@ -32,6 +33,14 @@ def test_an_a100_board_with_three_bad_gpus():
     assert [gpu.fault for gpu in gpus] == ["", LOST, REMAP_FAILED, "", "", "", "", LOST]
     assert (gpus[0].memory_mib, gpus[0].processes) == (40960 - 583, {4242: 20700})
     assert parse_matrix(smi.read_matrix()).pair_scores[0] == (0, *[1220] * 3, *[1210] * 4)
+
+
+@pytest.mark.parametrize("printed", ["h100"], indirect=True)
+@pytest.mark.usefixtures("printed")
+def test_a_real_h100_has_the_memory_that_cuda_gives():
+    [gpu] = smi.read_gpus()
+    assert (gpu.fault, gpu.mig, gpu.memory_mib, gpu.processes) == ("", False, 81079, {760: 4934})
+    assert parse_matrix(smi.read_matrix()).gpus == parse_matrix(smi.read_pcie_paths()).gpus == 1
 
 
 @pytest.mark.parametrize(
