@@ -1,10 +1,12 @@
 """Read the files that users bring, and write the ones that they ask for."""
 
 import csv
+import gzip
 import io
 import json
 import os
 import re
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
@@ -68,8 +70,12 @@ def parse_documents(path: Path, text: str) -> list[Any]:
 
 
 def read_text(path: Path) -> str:
+    """Read a text file, or one that ends in `.gz` and has text in it."""
     try:
-        return decode_text(path, path.read_bytes())
+        data = path.read_bytes()
+        return decode_text(path, gzip.decompress(data) if path.suffix == ".gz" else data)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UserError(f"cannot unpack {path}: {error}") from None
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
 

@@ -326,9 +326,9 @@ class Scheduler:
         idle_gpus.put_gpu_activity(self._state, node, activity, now, by_agent=False)
 
     def put_usage_history(
-        self, resource: int, nodes: Sequence[str], slots: Iterable[tuple[float, Floats, Floats]]
+        self, nodes: Sequence[str], slots: Iterable[tuple[float, Floats, Floats]]
     ) -> Iterator[None]:
-        """Take in the past use of one resource, yielding after each slot so that verbs can run.
+        """Take in the past use of CPU, yielding after each slot so that verbs can run.
 
         A slot is a Unix time, each node's total use, and the part of it that batch pods had.
         """
@@ -342,7 +342,7 @@ class Scheduler:
                 names = index.node_names
                 rows = names.rows_of(nodes)
             known = rows >= 0
-            lending.record_history(resource, unix_time, rows[known], total[known], batch[known])
+            lending.record_history(unix_time, rows[known], total[known], batch[known])
             yield
 
     def refit_forecasts(self, unix_time: float) -> Iterator[None]:

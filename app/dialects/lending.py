@@ -1,8 +1,9 @@
-"""Read and write the batch resources that a Node lends, and the annotation that says why."""
+"""Read and write the batch resources that a Node lends, and the annotations that go with them."""
 
 from collections.abc import Mapping
 
-from app.dialects.names import LENDING
+from app.dialects.decoding.values import optional_int
+from app.dialects.names import CPU_CEILING, LENDING
 from extender.model.colocation import (
     BatchResources,
     LendingReason,
@@ -19,6 +20,11 @@ def read_lending_reason(annotations: Mapping[str, str]) -> LendingReason:
     return LendingReason.NONE if said is None else _REASONS.get(said) or LendingReason.UNMEASURED
 
 
+def read_cpu_ceiling(annotations: Mapping[str, str]) -> int:
+    """Read the millicores at which the agent is to keep a Node's use, or 0 if there are none."""
+    return max(optional_int(annotations.get(CPU_CEILING)) or 0, 0)
+
+
 def status_patch(batch_resources: BatchResources) -> dict[str, object]:
     """Return the patch to a Node's status, which may change its annotations too."""
     resources: dict[str, str | None] = {BATCH_CPU: None, BATCH_MEMORY: None}
@@ -28,7 +34,8 @@ def status_patch(batch_resources: BatchResources) -> dict[str, object]:
     return {
         "metadata": {
             "annotations": {
-                LENDING: batch_resources.reason.label if batch_resources.reason else None
+                LENDING: batch_resources.reason.label if batch_resources.reason else None,
+                CPU_CEILING: str(batch_resources.cpu_ceiling) if batch_resources.cpu_ceiling else None,
             }
         },
         "status": {"capacity": resources, "allocatable": resources},

@@ -1,6 +1,6 @@
 """What nodes and batch pods use, from Prometheus: now, and over the past week."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,9 +23,8 @@ _POINTS_PER_QUERY = 200_000
 
 
 class UsageHistory(NamedTuple):
-    """One resource's use over some slots, with a row for each node."""
+    """The millicores in use over some slots, with a row for each node."""
 
-    resource: int
     unix_times: Sequence[int]
     nodes: list[str]
     totals: Floats
@@ -57,22 +56,15 @@ class PrometheusUsage:
             for last in range(end, end - SLOTS * SLOT_SECONDS, -length)
         ]
 
-    async def history(
-        self, nodes: Mapping[str, Node], steps: QueryRange
-    ) -> AsyncIterator[UsageHistory]:
-        """Yield each resource's use over the range. A point stands for the slot that it ends."""
+    async def history(self, nodes: Mapping[str, Node], steps: QueryRange) -> UsageHistory:
+        """Return the CPU use over the range. A point stands for the slot that it ends."""
         lookup, times = NodeLookup(nodes), range(steps.first - 1, steps.last, steps.seconds)
-        for at, unit in enumerate(_UNITS):
-            of_nodes, of_pods = history_queries(self._settings, at, steps.seconds)
-            if totals := await self._prometheus.over_time(of_nodes, steps, lookup):
-                found, none = (
-                    await self._prometheus.over_time(of_pods, steps, lookup),
-                    np.zeros(len(times)),
-                )
-                batch = np.nan_to_num([found.get(name, none) for name in totals])
-                yield UsageHistory(
-                    at, times, list(totals), np.array(list(totals.values())) * unit, batch * unit
-                )
+        of_nodes, of_pods = history_queries(self._settings, steps.seconds)
+        totals = await self._prometheus.over_time(of_nodes, steps, lookup)
+        found = await self._prometheus.over_time(of_pods, steps, lookup) if totals else {}
+        batch = np.nan_to_num([found.get(name, np.zeros(len(times))) for name in totals])
+        cores = (np.reshape(each, (-1, len(times))) for each in (list(totals.values()), batch))
+        return UsageHistory(times, list(totals), *(each * MILLI for each in cores))
 
     async def _nodes(self, query: Query, lookup: NodeLookup, name: str) -> Poll:
         found = await self._prometheus.poll(query, lookup)

@@ -83,8 +83,7 @@ class UsagePoller:
         while True:
             try:
                 while spans:
-                    async for past in source.history(nodes, spans[0]):
-                        await self._put_history(past)
+                    await self._put_history(await source.history(nodes, spans[0]))
                     del spans[0]
             except Exception as error:
                 unexpected, fields = not isinstance(error, SourceError), {"cause": str(error)}
@@ -99,7 +98,7 @@ class UsagePoller:
 
     async def _put_history(self, past: UsageHistory) -> None:
         slots = zip(past.unix_times, past.totals.T, past.batch.T, strict=True)
-        for _ in self._scheduler.put_usage_history(past.resource, past.nodes, slots):
+        for _ in self._scheduler.put_usage_history(past.nodes, slots):
             await asyncio.sleep(0)
 
     async def _refit_forever(self) -> None:

@@ -47,12 +47,12 @@ def pod_queries(settings: ColocationSettings) -> list[str]:
     ]
 
 
-def history_queries(settings: ColocationSettings, at: int, slot_seconds: int) -> list[str]:
-    """Return, for one resource, those for each node's peak in a slot and its batch pods' mean."""
+def history_queries(settings: ColocationSettings, slot_seconds: int) -> list[str]:
+    """Return those for each node's peak CPU use in a slot, and for its batch pods' mean."""
     span = f"[{_span(slot_seconds)}:{_span(max(settings.average_seconds, 60))}]"
     return [
-        f"max_over_time(({node_queries(settings)[at].values}\n){span})",
-        f"avg_over_time((sum by ({_BY_NODE}) ({pod_queries(settings)[at]}\n)){span})",
+        f"max_over_time(({node_queries(settings)[0].values}\n){span})",
+        f"avg_over_time((sum by ({_BY_NODE}) ({pod_queries(settings)[0]}\n)){span})",
     ]
 
 

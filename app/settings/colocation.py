@@ -16,6 +16,7 @@ class CpuLimits(StrictModel):
     lend_percent: _Percent = 60
     evict_percent: _Percent = 65
     hot_percent: _Percent = 65
+    max_percent: _Percent = 75
 
     @model_validator(mode="after")
     def _has_a_gap(self) -> Self:
@@ -31,6 +32,7 @@ class MemoryLimits(CpuLimits):
     lend_percent: _Percent = 65
     evict_percent: _Percent = 70
     hot_percent: _Percent = 95
+    max_percent: _Percent = 90
 
 
 class NodePool(StrictModel):
@@ -39,6 +41,7 @@ class NodePool(StrictModel):
     node_selector: dict[Name, str]
     forecast: bool = True
     risk: float = Field(0.02, ge=0.001, le=0.5)
+    use_unrequested: bool = True
     cpu: CpuLimits = CpuLimits()
     memory: MemoryLimits = MemoryLimits()
 
@@ -63,6 +66,8 @@ class ColocationSettings(StrictModel):
     max_age_seconds: float = Field(180, gt=0, le=3600)
     window_seconds: float = Field(10800, ge=600, le=43200)
     pressure_seconds: float = Field(30, ge=0, le=3600)
+    starved_percent: _Percent = 25
+    starved_seconds: float = Field(600, ge=0, le=86400)
     cooldown_seconds: float = Field(300, ge=0, le=86400)
     share_gpus: bool = False
 

@@ -84,18 +84,17 @@ def colocation_config(settings: Settings) -> ColocationConfig | None:
         "pools": tuple(map(_pool, own.pools))
     }
     settle_seconds = own.average_seconds + settings.telemetry.settle_seconds
-    return ColocationConfig(**values, settle_seconds=settle_seconds)
+    return ColocationConfig(**values, settle_seconds=settle_seconds, starved_share=own.starved_percent / 100)
 
 
 def _pool(pool: NodePool) -> LendingPool:
     limits = (_limits(pool.cpu), _limits(pool.memory))
-    return LendingPool(pool.node_selector, limits, pool.risk if pool.forecast else None)
+    return LendingPool(pool.node_selector, limits, pool.risk if pool.forecast else None, pool.use_unrequested)
 
 
 def _limits(given: CpuLimits) -> LendingThresholds:
-    return LendingThresholds(
-        given.lend_percent / 100, given.evict_percent / 100, given.hot_percent / 100
-    )
+    percents = (given.lend_percent, given.evict_percent, given.hot_percent, given.max_percent)
+    return LendingThresholds(*(each / 100 for each in percents))
 
 
 def combined_signals_in(settings: TelemetrySettings) -> dict[str, list[GoldenSignalPart]]:

@@ -60,6 +60,11 @@ def decimal_mark(rows: Sequence[CsvRow], columns: Sequence[str]) -> str:
     return next((m[2] for m in matches if m and m[2] and not _may_be_thousands(m)), "")
 
 
+def read_header(path: Path, required: Sequence[str]) -> list[str]:
+    """Return the names of all columns, as the file has them."""
+    return _from_the_header(path, required)[0][1]
+
+
 def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[CsvRow]:
     """Read the rows below the header, which is the first row that has the required columns."""
     (at, header), *lines = _from_the_header(path, required)

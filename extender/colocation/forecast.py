@@ -1,4 +1,4 @@
-"""Forecasts the peak of one resource's service load in the coming window, on every node.
+"""Forecasts the peak of the services' CPU use on every node, within each of several windows.
 
 `Lending` records each reading, and refits every hour. A forecast is the recent load, plus the rise
 that this time of day brought on earlier days, plus a margin for how far that fell short before.
@@ -8,6 +8,7 @@ docs/guides/lending.md has the method.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -31,16 +32,17 @@ _Rows = NDArray[np.integer]
 
 
 class PeakForecast:
-    """A week of one resource's service load on each node, and the pattern fitted to it."""
+    """A week of the services' load on each node, and the patterns fitted to it."""
 
-    def __init__(self, table: NodeTable, window_seconds: float) -> None:
-        self._window = math.ceil(window_seconds / SLOT_SECONDS)
+    def __init__(self, table: NodeTable, windows: Sequence[float]) -> None:
+        """`windows` are in seconds."""
+        self._windows = [math.ceil(each / SLOT_SECONDS) for each in windows]
         self._peaks = table.new_column(np.nan, np.float16, SLOTS)
         """A ring of the highest reading in each slot."""
-        self._rises = table.new_column(np.nan, np.float64, _SLOTS_AHEAD)
-        """What the pattern adds to the recent load, for each slot from `_fitted_in` on."""
+        self._rises = table.new_column(np.nan, np.float32, len(windows), _SLOTS_AHEAD)
+        """What the pattern adds to the recent load, for each window and each slot from `_fitted_in` on."""
         self._fitted_in = table.new_column(0, np.int64)
-        self._margins = table.new_column(np.nan, np.float64)
+        self._margins = table.new_column(np.nan, np.float64, len(windows))
         self._slot = 0
 
     def record(self, unix_time: float, rows: _Rows, shares: Floats) -> None:
@@ -55,29 +57,33 @@ class PeakForecast:
         self._advance(int(unix_time // SLOT_SECONDS))
         peaks = np.roll(self._peaks.values[rows], -self._slot - 1, axis=1).astype(np.float32)
         recent = _middle(*(_delayed(peaks, slots) for slots in range(3)))
-        # The median of three lags a slot, and has lost the short spikes that would not recur.
-        followed = _coming_peak(_delayed(recent, -1), self._window)
-        rises = _daily_pattern(followed - _PERSISTENCE * recent)
-        predicted = rises[:, :SLOTS] + _PERSISTENCE * recent
-        self._margins.values[rows] = _quantiles(
-            _coming_peak(peaks, self._window) - predicted, 1 - risks
-        )
-        self._rises.values[rows] = rises[:, SLOTS - 1 :][:, :_SLOTS_AHEAD]
+        for at, window in enumerate(self._windows):
+            # The median of three lags a slot, and has lost the short spikes that would not recur.
+            followed = _coming_peak(_delayed(recent, -1), window)
+            rises = _daily_pattern(followed - _PERSISTENCE * recent)
+            errors = _coming_peak(peaks, window) - rises[:, :SLOTS] - _PERSISTENCE * recent
+            self._margins.values[rows, at] = _quantiles(errors, 1 - risks)
+            self._rises.values[rows, at] = rises[:, SLOTS - 1 :][:, :_SLOTS_AHEAD]
         self._fitted_in.values[rows] = self._slot
 
     def peaks(self, pools: NDArray[np.int64]) -> Floats:
-        """Return each row's forecast. `pools` has its pool's number, or -1 for no forecast.
+        """Return each row's forecasts. `pools` has its pool's number, or -1 for no forecast.
 
         A week shows a node few of its spikes, so half of its margin is its pool's mean.
         """
         margins, ahead = self._margins.values, self._slot - self._fitted_in.values
-        fitted = ~np.isnan(margins) & (ahead < _SLOTS_AHEAD) & (pools >= 0)
-        rows, peaks = np.flatnonzero(fitted), np.full(len(margins), np.nan)
-        own, pools = margins[rows], pools[rows]
-        shared = np.bincount(pools, own)[pools] / np.bincount(pools)[pools]
+        fitted = ~np.isnan(margins[:, 0]) & (ahead < _SLOTS_AHEAD) & (pools >= 0)
+        rows, peaks = np.flatnonzero(fitted), np.full(margins.shape, np.nan)
+        # A longer window needs more history. Until then, the first stands in for it.
+        own, rise = (
+            np.where(np.isnan(margins[rows]), each[:, :1], each)
+            for each in (margins[rows], self._rises.values[rows, :, ahead[rows]])
+        )
+        pools = pools[rows]
+        shared = np.array([np.bincount(pools, each)[pools] for each in own.T]).T
+        margin = (own + shared / np.bincount(pools)[pools, None]) / 2
         recent = _middle(*(self._peaks.values[rows, (self._slot - n) % SLOTS] for n in range(3)))
-        rise = self._rises.values[rows, ahead[rows]]
-        peaks[rows] = rise + _PERSISTENCE * recent.astype(np.float64) + (own + shared) / 2
+        peaks[rows] = rise + _PERSISTENCE * recent.astype(np.float64)[:, None] + margin
         return peaks
 
     def _advance(self, slot: int) -> None:

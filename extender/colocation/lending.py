@@ -3,9 +3,9 @@
 The engine calls `put_usage` with each poll, and `evaluate` once `due_at` has come. That writes the
 amounts into `NodeTable.load`, and a verdict for batch pods into the table's policy columns.
 
-A node in a pool lends what its services leave below the `lend` threshold, and less if the forecast
-expects them to rise. A node lends nothing without a current reading. Once above `evict`, it lends
-nothing until it has been back at or below `lend` for the cool-down.
+A node in a pool lends what its services leave below the `lend` threshold. Without the agent, only
+eviction takes CPU back, so it lends less if the services are forecast to rise while a pod runs. A
+node lends nothing without a current reading, under pressure, or in the cool-down after that.
 """
 
 import math
@@ -18,25 +18,29 @@ from numpy.typing import NDArray
 from extender.colocation.forecast import PeakForecast
 from extender.colocation.node_pods import NodePods
 from extender.colocation.node_usage import RESOURCES, NodeUsage, UsagePoll, adds_up, is_possible
+from extender.colocation.pressure_detector import PressureDetector
+from extender.colocation.thresholds import NodeThresholds
+from extender.index.allocations import Allocation, AllocationState
 from extender.index.cluster import Index
 from extender.index.columns import Column, PolicyColumns
 from extender.index.node_load import UNBOUNDED
 from extender.model.colocation import (
     LENDING_KEY,
+    RUN_LENGTHS,
     ColocationConfig,
     LendingFigures,
     LendingReason,
     LendingStatus,
 )
 from extender.model.node import Node
+from extender.model.pod import PodShape
 from extender.model.refusal import Refusal
-from extender.model.telemetry import Operator, Threshold
-from extender.telemetry.readings import Floats, Mask, Reading
-from extender.telemetry.thresholds import ThresholdState
+from extender.telemetry.readings import Floats, Mask
 
 NO_POOL = -1
 
-_ROWS_PER_FIT = 32
+_ROWS_PER_FIT = 16
+_LEAST_INTERVAL_SECONDS = 1
 
 
 class Lending:
@@ -49,26 +53,20 @@ class Lending:
         self.pool = table.new_column(NO_POOL, np.int64)
         self.reason = table.new_column(LendingReason.NONE, np.uint8)
         self.peak = table.new_column(np.nan, np.float64, 2)
-        """The forecast peak of the service load. A part of the node's size, as are the next three.
-        """
-        self.lend, self.evict, self._hot = (table.new_column(0, np.float64, 2) for _ in range(3))
-        self.under_pressure = table.new_column(False, np.bool_, 2)
-        """Use has been above `evict` for long enough, on readings that are fit to evict on."""
+        """The services' forecast peak in the default window, as a part of the node, or NaN."""
+        self.thresholds = NodeThresholds(table, self.node_pods, config.max_age_seconds)
+        self.pressure = PressureDetector(table, self.node_usage, self.thresholds, config)
         self.missing_metrics = table.new_column(False, np.bool_)
         """The nodes that lend nothing because their readings are lost."""
-        self.due_at = 0.0
+        self.due_at = self._evaluated_at = 0.0
         self._index, self._table = index, table
         self._reserved = table.new_column(0, np.int64, 2)
         self._verdicts = table.new_column(0, np.uint8)
         predicts = any(pool.risk for pool in config.pools)
-        self.forecasts = [PeakForecast(table, config.window_seconds) for _ in RESOURCES if predicts]
-        # These rules read a level that is 0 at `lend`, and 1 at `evict`.
-        closing = Threshold("", Operator.GREATER, 1, 0, clear_seconds=config.cooldown_seconds)
-        pressing = Threshold("", Operator.GREATER, 1, hold_seconds=config.pressure_seconds)
-        self._closed = ThresholdState(table, closing, strict=False)
-        self._pressure = [ThresholdState(table, pressing, strict=True) for _ in RESOURCES]
+        windows = (config.window_seconds, *RUN_LENGTHS)
+        self.forecast = PeakForecast(table, windows) if predicts else None
         table.policy_columns[LENDING_KEY] = PolicyColumns(self._verdicts)
-        index.listeners.append(self.node_pods.count)
+        index.listeners += (self.node_pods.count, self._follow_service)
 
     def put_node(self, node: Node) -> None:
         """Put a node in the first pool that selects it, and note its size."""
@@ -84,43 +82,42 @@ class Lending:
             return
         self.pool.values[row], self.due_at = number, 0
         if number != NO_POOL:
-            limits = np.array(pools[number].thresholds).T
-            self.lend.values[row], self.evict.values[row], self._hot.values[row] = limits
+            self.thresholds.put_node(row, pools[number])
         if before == NO_POOL:
             self._verdicts.values[row] = Refusal.NO_USAGE
             self.reason.values[row] = LendingReason.UNMEASURED
             # The node's annotation carries the cool-down across a restart.
-            self._closed.assume(row, violated=node.lending_reason is LendingReason.PRESSURE)
+            self.pressure.closed.assume(row, violated=node.lending_reason is LendingReason.PRESSURE)
 
     def put_usage(self, usage_poll: UsagePoll, asked_at: float, unix_time: float) -> None:
-        """Take in a poll, and add it to the forecasts' history."""
+        """Take in a poll, and add it to the forecast's history."""
         node_usage, config = self.node_usage, self.config
         node_usage.put(usage_poll, asked_at, self.pool.values != NO_POOL)
         # A node with no current reading is taken to have one of the greatest age allowed.
         sampled_at = np.fmax(node_usage.at.values, asked_at - config.max_age_seconds)
         self.node_pods.settle(sampled_at - asked_at + unix_time - config.settle_seconds)
         rows = np.flatnonzero(node_usage.reliable.values)
-        for at in range(len(self.forecasts)):
-            total, service = node_usage.total.values[rows, at], node_usage.service.values[rows, at]
-            self.record_history(at, unix_time, rows, total, total - service)
+        total, service = node_usage.total.values[rows, 0], node_usage.service.values[rows, 0]
+        self.record_history(unix_time, rows, total, total - service)
         self.due_at = 0
 
     def record_history(
-        self, at: int, unix_time: float, rows: NDArray[np.integer], total: Floats, batch: Floats
+        self, unix_time: float, rows: NDArray[np.integer], total: Floats, batch: Floats
     ) -> None:
-        """Add samples to one resource's history. `at` is 0 for CPU and 1 for memory."""
-        size = self.node_usage.size.values[rows, at]
-        plausible = is_possible(total, size, at) & adds_up(total, batch, size)
-        service = np.maximum(total - batch, self._reserved.values[rows, at])
-        self.forecasts[at].record(unix_time, rows[plausible], service[plausible] / size[plausible])
+        """Add samples of CPU use to the forecast's history."""
+        size = self.node_usage.size.values[rows, 0]
+        plausible = is_possible(total, size, 0) & adds_up(total, batch, size)
+        service = np.maximum(total - batch, self._reserved.values[rows, 0])
+        if self.forecast:
+            self.forecast.record(unix_time, rows[plausible], service[plausible] / size[plausible])
 
     def refit(self, unix_time: float) -> Iterator[None]:
-        """Fit the forecasts afresh, yielding every few milliseconds for the caller to pause."""
-        for start in range(0, len(self.pool.values) if self.forecasts else 0, _ROWS_PER_FIT):
+        """Fit the forecast afresh, yielding every few milliseconds for the caller to pause."""
+        for start in range(0, len(self.pool.values), _ROWS_PER_FIT):
             rows = np.arange(start, min(start + _ROWS_PER_FIT, len(self.pool.values)))
             risks = self._risks()[rows]
-            for forecast in self.forecasts if risks.any() else ():
-                forecast.fit(unix_time, rows[risks > 0], risks[risks > 0])
+            if self.forecast and risks.any():
+                self.forecast.fit(unix_time, rows[risks > 0], risks[risks > 0])
                 yield
 
     def evaluate(self, now: float) -> NDArray[np.intp]:
@@ -132,31 +129,44 @@ class Lending:
             node_usage.at.values[known].min(initial=math.inf) + self.config.max_age_seconds
         )
         self.missing_metrics.values[:] = pooled & node_usage.lost(oldest)
-        closed = self._evaluate_pressure(known)
+        self._evaluated_at = now
+        self.thresholds.update(pooled, node_usage, now)
+        self.pressure.update(known)
+        closed = self.pressure.closed.violated
         self._evaluate_load(known, closed)
-        predicted = ~np.isnan(self.peak.values).any(axis=1)
         reason = self.reason.values
         reason.fill(LendingReason.NONE)
         reason[pooled] = LendingReason.UNMEASURED
         reason[known] = LendingReason.FIXED_MARGIN
-        reason[known & predicted] = LendingReason.FORECAST
+        reason[~np.isnan(self.peak.values[:, 0])] = LendingReason.FORECAST
+        reason[known & self.thresholds.has_agent.values] = LendingReason.AGENT
         reason[closed] = LendingReason.PRESSURE
         verdicts = self._verdicts_by_reason()
         changed = verdicts != self._verdicts.values
         self._verdicts.values[:] = verdicts
         return np.flatnonzero(changed & (verdicts != 0))
 
-    def status(self, row: int) -> LendingStatus | None:
-        """Return what a node lends and why, or None if it is in no pool."""
+    def cpu_ceilings(self) -> NDArray[np.int64]:
+        """Return the millicores at which the agent is to keep each node's use, or 0 for none."""
+        own = self.thresholds
+        ceilings = own.evict.values[:, 0] * self.node_usage.size.values[:, 0] * own.has_agent.values
+        return np.rint(ceilings).astype(np.int64)
+
+    def status(self, row: int, shape: PodShape) -> LendingStatus | None:
+        """Return what a node lends to a pod of this shape and why, or None if it is in no pool."""
         if not (reason := LendingReason(self.reason.values[row])):
             return None
-        load = self._table.load
+        load, window = self._table.load, shape.qos.window
         peaks = self.peak.values[row] * load.size.values[row]
-        columns = (load.service, load.arriving, load.lendable, load.borrowed)
-        services, *others = (each.values[row].tolist() for each in columns)
+        if window and (own := load.cpu_peaks.values[row, window]):
+            peaks[0] = min(own, peaks[0])
+        services, arriving, borrowed = (
+            each.values[row].tolist() for each in (load.service, load.arriving, load.borrowed)
+        )
         used = [round(each) for each in self.node_usage.total.values[row]]
         forecast = [None if math.isnan(each) else round(each) for each in peaks]
-        figures = tuple(map(LendingFigures, used, services, forecast, *others))
+        lendable = load.lendable_to(shape, row).tolist()
+        figures = tuple(map(LendingFigures, used, services, forecast, arriving, lendable, borrowed))
         return LendingStatus(reason, figures if load.size.values[row].any() else ())
 
     def results(self) -> dict[str, Column[Any]]:
@@ -170,6 +180,8 @@ class Lending:
             "overuse": load.overuse,
             "peak": self.peak,
             "lendable": load.lendable,
+            "cpuPeaks": load.cpu_peaks,
+            "peakLimit": load.peak_limit,
             "hot": load.hot,
             "settledBy": self.node_pods.settled_by,
         }
@@ -178,7 +190,7 @@ class Lending:
         """Go by `results` as a snapshot has set them, and never be due again."""
         self._verdicts.values[:] = self._verdicts_by_reason()
         self.node_pods.settle(self.node_pods.settled_by.values)
-        self.due_at = math.inf
+        self.due_at = self._evaluated_at = math.inf
         self._table.touch(self._index.node_names.all_rows)
 
     def _verdicts_by_reason(self) -> NDArray[np.uint8]:
@@ -192,22 +204,13 @@ class Lending:
         by_pool = np.array([*(pool.risk or 0 for pool in self.config.pools), 0], np.float64)
         return by_pool[self.pool.values]
 
-    def _evaluate_pressure(self, known: Mask) -> Mask:
-        """Update `under_pressure`, and mark the rows that are above `evict` or cooling down."""
-        node_usage, lend = self.node_usage, self.lend.values[known]
-        levels = np.full(node_usage.total.values.shape, np.nan)
-        shares = node_usage.total.values[known] / node_usage.size.values[known]
-        levels[known] = np.round((shares - lend) / (self.evict.values[known] - lend), 9)
-        at = np.where(known, node_usage.at.values, np.nan)
-        reliable = node_usage.reliable.values & known
-        for each, (threshold, own) in enumerate(zip(self._pressure, levels.T, strict=True)):
-            threshold.update(Reading(own, own, at, reliable), keep_inherited=False)
-            self.under_pressure.values[:, each] = threshold.confirmed
-        if node_usage.includes_cache:
-            self.under_pressure.values[:, 1] = False
-        worst = levels.max(axis=1)
-        self._closed.update(Reading(worst, worst, at, reliable), keep_inherited=False)
-        return self._closed.violated
+    def _follow_service(self, allocation: Allocation, node: Node | None, sign: int) -> None:
+        """Become due when a service is bound beside batch pods that may be on what it requests."""
+        if node and sign > 0 and allocation.state is AllocationState.BOUND:
+            row = self._index.node_infos[node.name].row
+            borrows = self.thresholds.has_agent.values[row] and self._table.load.borrowed.values[row, 0]
+            if borrows and not allocation.pod.shape.qos.batch:
+                self.due_at = min(self.due_at, self._evaluated_at + _LEAST_INTERVAL_SECONDS)
 
     def _evaluate_load(self, known: Mask, closed: Mask) -> None:
         """Write the service load and the amounts to lend into the node table."""
@@ -215,22 +218,24 @@ class Lending:
         touched = np.flatnonzero(known | load.size.values.any(axis=1) | (self._verdicts.values > 0))
         size = load.size.values = node_usage.size.values * measured
         used = np.fmax(node_usage.service.values, self._reserved.values)
-        service = np.where(measured, used / size.clip(1), np.nan)
-        pools = np.where(self._risks() > 0, self.pool.values, NO_POOL)
-        for at, forecast in enumerate(self.forecasts):
-            self.peak.values[:, at] = np.where(known, forecast.peaks(pools), np.nan)
-        shares = lendable(service, self.peak.values, self.lend.values, self.evict.values)
-        amounts = np.rint(np.where(measured & ~closed[:, None], shares, 0) * size).astype(np.int64)
-        amounts[:, 0] = (amounts[:, 0] - self.node_pods.exclusive_cpu.values).clip(0)
-        load.lendable.values = np.where(measured, amounts, UNBOUNDED)
+        thresholds, exclusive = self.thresholds, self.node_pods.exclusive_cpu.values
+        peaks = np.full(load.cpu_peaks.values.shape, np.nan)
+        if self.forecast:
+            pools = np.where(self._risks() > 0, self.pool.values, NO_POOL)
+            peaks[known] = self.forecast.peaks(pools)[known]
+        self.peak.values[:, 0] = peaks[:, 0]
+        load.cpu_peaks.values = np.rint(np.nan_to_num(peaks) * size[:, :1]).astype(np.int64)
+        limit = np.rint(thresholds.evict.values[:, 0] * size[:, 0]).astype(np.int64) - exclusive
+        load.peak_limit.values = np.where(known & ~thresholds.has_agent.values, limit, UNBOUNDED)
+
+        idle = np.where(measured & ~closed[:, None], thresholds.lend.values * size - used, 0)
+        amounts = np.rint(idle).astype(np.int64)
+        shortest = load.peak_limit.values - load.cpu_peaks.values[:, :2].min(axis=1)
+        amounts[:, 0] = np.minimum(amounts[:, 0] - exclusive, shortest)
+        load.lendable.values = np.where(measured, amounts.clip(0), UNBOUNDED)
         load.service.values = (used * measured).astype(np.int64)
         load.overuse.values = (node_usage.overuse.values * measured).astype(np.int64)
         # A batch pod without a series passes for a service, and yet must keep none away.
-        hot = self._hot.values * size + node_usage.unmeasured.values
+        hot = thresholds.hot.values * size + node_usage.unmeasured.values
         load.hot.values = np.where(measured, hot.astype(np.int64), UNBOUNDED)
         self._table.touch(touched)
-
-
-def lendable(service: Floats, peak: Floats, lend: Floats | float, evict: Floats | float) -> Floats:
-    """Return the part of a node to lend: what is left below `lend` now, and `evict` at the peak."""
-    return np.asarray(np.fmin(lend - service, evict - peak).clip(0))

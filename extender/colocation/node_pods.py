@@ -27,6 +27,10 @@ class NodePods:
         self.batch_pods: dict[str, Allocation] = {}
         """The bound batch pods, by `placed_key`."""
         self.exclusive_cpu = index.table.new_column(0, np.int64)
+        self.agents, self.services = (index.table.new_column(0, np.int64) for _ in range(2))
+        """How many bound pods throttle batch pods, and how many are services but no daemons."""
+        self.starting_memory = index.table.new_column(0, np.int64)
+        """The part of the arriving services' memory whose pods are bound."""
         self._index, self._load = index, index.table.load
         self._recent_rows: dict[str, int] = {}
         self.settled_by = index.table.new_column(0, np.float64)
@@ -42,7 +46,7 @@ class NodePods:
         for uid, row in list(self._recent_rows.items()):
             if not is_recent(allocations[uid], times[row]):
                 del self._recent_rows[uid]
-                self._load.arriving.values[row] -= expected_use(allocations[uid].pod.shape)
+                self._count_arriving(allocations[uid], row, -1)
 
     def count(self, allocation: Allocation, node: Node | None, sign: int) -> None:
         pod, load = allocation.pod, self._load
@@ -61,8 +65,17 @@ class NodePods:
             return
         if shape.qos.exclusive and CPU in dict(shape.requests):
             self.exclusive_cpu.values[row] += sign * expected_use(shape)[0]
+        if allocation.state is AllocationState.BOUND:
+            self.agents.values[row] += sign * shape.qos.throttles
+            self.services.values[row] += sign * (not pod.traits.per_node)
         if sign > 0 and is_recent(allocation, self.settled_by.values[row]):
             self._recent_rows[pod.uid] = row
-            load.arriving.values[row] += expected_use(shape)
+            self._count_arriving(allocation, row, +1)
         elif self._recent_rows.pop(pod.uid, None) is not None:
-            load.arriving.values[row] -= expected_use(shape)
+            self._count_arriving(allocation, row, -1)
+
+    def _count_arriving(self, allocation: Allocation, row: int, sign: int) -> None:
+        use = sign * expected_use(allocation.pod.shape)
+        self._load.arriving.values[row] += use
+        if allocation.state is AllocationState.BOUND:
+            self.starting_memory.values[row] += use[1]

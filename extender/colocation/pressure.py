@@ -1,8 +1,8 @@
 """Chooses the batch pods that a node under pressure has to lose. The engine evicts them.
 
-Once use is above the `evict` threshold, enough pods go to bring it back to `lend`. Pods that are
-leaving or have left count as gone, whatever the reading still shows of them, so that one spike does
-not evict twice.
+Once use is above the `evict` threshold, enough pods go to bring it back to `lend`. Of starved pods,
+enough go to leave the rest twice the share below which they starve. Pods that are leaving or have
+left count as gone, whatever the reading still shows of them, so that one spike does not evict twice.
 """
 
 from collections.abc import Callable, Sequence
@@ -44,11 +44,14 @@ class PressureVictims:
         ]
         self._uses = {pod.uid: node_usage.batch_usage.use_of(pod) for pod in self._pods}
         self._size, self._total = node_usage.size.values[row], node_usage.total.values[row]
-        self._lend = lending.lend.values[row] * self._size
-        self._evict = lending.evict.values[row] * self._size
+        self._lend = lending.thresholds.lend.values[row] * self._size
+        self._evict = lending.thresholds.evict.values[row] * self._size
         staying = node_usage.least_service.values[row] + sum(self._uses.values())
         self._used = np.minimum(staying, self._total)
-        self._short = lending.under_pressure.values[row] & (self._used > self._evict)
+        self._quota, self._requested = lending.pressure.batch_quota.values[row], 0.0
+        if lending.pressure.starved.values[row]:
+            self._count_requested_cpu(lending.config.starved_share)
+        self._short = lending.pressure.under_pressure.values[row] & (self._used > self._evict)
         self._worst = 1 if self._short[1] else 0
         """The resource to go by: memory if that is short, and otherwise CPU."""
         self._candidates: list[PressureVictim] = []
@@ -59,6 +62,9 @@ class PressureVictims:
 
     @property
     def message(self) -> str:
+        if self._requested and self._worst == 0:
+            share = self._quota / self._requested
+            return f"its batch pods stay throttled to {share:.0%} of the CPU that they request"
         used, allowed = (
             each[self._worst] / self._size[self._worst] for each in (self._total, self._evict)
         )
@@ -98,6 +104,14 @@ class PressureVictims:
 
     def count_as_gone(self, victim: PressureVictim) -> None:
         self._used -= victim.use
+
+    def _count_requested_cpu(self, starved_share: float) -> None:
+        """Measure CPU by the pods' requests: what a throttled pod uses, the others would take."""
+        for pod in self._pods:
+            self._uses[pod.uid][0] = expected_use(pod.shape)[0]
+        self._used[0] = self._requested = sum(use[0] for use in self._uses.values())
+        self._evict[0] = self._quota / starved_share
+        self._lend[0] = self._quota / min(2 * starved_share, 1)
 
     def _eviction_order(self, each: PressureVictim) -> tuple[float, ...]:
         pod, use = each.pod, each.use[self._worst]

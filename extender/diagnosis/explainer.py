@@ -31,6 +31,7 @@ from extender.diagnosis.result import THOROUGH, Depth, Diagnosis, PodPlacement
 from extender.diagnosis.shadow import ShadowDecision, shadow_decision
 from extender.diagnosis.waiting_sharers import sharers_that_need_nodes
 from extender.engine.missing_metrics import policy_states_of, policy_warning
+from extender.engine.run_times import with_forecast_window
 from extender.index.node_names import OfferedNodes
 from extender.model.pod import Pod
 from extender.state.pods import PendingPod
@@ -79,6 +80,7 @@ class Explainer:
         pod counts as Berth's whatever scheduler it names.
         """
         state, known = self._state, self._state.store.pods.get(pod.uid)
+        pod = with_forecast_window(state, pod)
         verdicts = node_verdicts(state, pod, offered, now, limit)
         with assess(state, pod, now) as assessment:
             summary = summary_of(state, assessment, verdicts, now)

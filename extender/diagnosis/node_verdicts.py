@@ -104,7 +104,7 @@ def _add_readings(state: SchedulerState, pod: Pod, nodes: list[NodeVerdict], now
     rows = state.index.node_names.rows_of(each.node for each in nodes).tolist()
     if state.lending and (pod.shape.qos.batch or pod.shape.qos.critical):
         for verdict, row in zip(nodes, rows, strict=True):
-            verdict.lending = state.lending.status(row) if row >= 0 else None
+            verdict.lending = state.lending.status(row, pod.shape) if row >= 0 else None
     for policy_state in policy_states_of(state, pod.shape):
         readings = state.telemetry.readings_for(policy_state.policy, now)
         for verdict, row in zip(nodes, rows, strict=True):

@@ -7,12 +7,17 @@ docs/guides/run-times.md has the rule for users, and docs/benchmarks/traces.md w
 """
 
 import math
+from bisect import bisect_left
 from itertools import islice
 
-from extender.model.pod import Pod, PodPhase, with_traits
+from msgspec.structs import replace
+
+from extender.model.caches import bounded_cache
+from extender.model.colocation import RUN_LENGTHS
+from extender.model.pod import Pod, PodPhase, PodShape, with_traits
 from extender.model.queue import JobOrder
 from extender.model.resources import MILLI
-from extender.queues.run_time_limits import runtime_in, stated_in
+from extender.queues.run_time_limits import runtime_in, shortest, stated_in
 from extender.state.gangs import Gang
 from extender.state.journal import DecisionKind
 from extender.state.pods import PendingPod
@@ -39,6 +44,23 @@ def runtime_of(state: SchedulerState, pod: Pod) -> int:
 def with_runtime_recorded(state: SchedulerState, pod: Pod) -> Pod:
     """Return a pod that is being bound with its Queue's time, which later edits do not change."""
     return with_traits(pod, runtime_seconds=runtime_of(state, pod))
+
+
+def with_forecast_window(state: SchedulerState, pod: Pod) -> Pod:
+    """Return a batch pod with the `Qos.window` of its run time, as Berth first knew that.
+
+    A stated time is only a bound, so the time of like jobs counts if it is shorter.
+    """
+    if not pod.shape.qos.batch:
+        return pod
+    window = 0
+    if known := state.store.pods.get(pod.uid):
+        window = known.shape.qos.window
+    elif not pod.node:
+        learnt = 0 if pod.traits.long_running else state.run_times.usual(job_class_of(pod))
+        if seconds := shortest(stated_seconds(state, pod), learnt):
+            window = min(bisect_left(RUN_LENGTHS, seconds) + 1, len(RUN_LENGTHS))
+    return replace(pod, shape=_with_window(pod.shape, window))
 
 
 def update_deferral(state: SchedulerState, unit: Unit) -> None:
@@ -72,7 +94,9 @@ def learn_run_time(state: SchedulerState, pod: Pod | None, new: Pod | None, now:
 
     Call this once the store has the change. Of a gang, the last member with GPUs counts.
     """
-    if not (state.synced and pod and _runs(pod) and pod.shape.has_gpus) or (new and _runs(new)):
+    if not (state.synced and pod and _runs(pod)) or (new and _runs(new)):
+        return
+    if not (pod.shape.has_gpus or pod.shape.qos.batch):
         return
     if pod.traits.long_running or pod.is_holder_pod or not state.queues.usage.is_ours(pod):
         return
@@ -82,12 +106,20 @@ def learn_run_time(state: SchedulerState, pod: Pod | None, new: Pod | None, now:
     if gang and any(each.shape.has_gpus for each in gang.running.values()):
         return
     seconds = max(int(state.unix_time(now)) - pod.since, 1)
-    state.run_times.add(job_class_of(pod), seconds, stated_seconds(state, pod))
+    if pod.shape.has_gpus:
+        state.run_times.add(job_class_of(pod), seconds, stated_seconds(state, pod))
+    else:
+        state.run_times.add_to_class(job_class_of(pod), [seconds])
 
 
 def review_guesses(state: SchedulerState) -> None:
     if state.run_times.review_guesses():
         state.scheduling_queue.to_rank = list(state.scheduling_queue)
+
+
+@bounded_cache(4096)
+def _with_window(shape: PodShape, window: int) -> PodShape:
+    return replace(shape, qos=replace(shape.qos, window=window))
 
 
 def _runs(pod: Pod) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from extender.engine.lifecycle import drop_members_own_plans, drop_plan, enqueue, finish, requeue
+from extender.engine.run_times import with_forecast_window
 from extender.model.pod import Pod, admitted_as, with_traits
 from extender.model.preemption import Admission
 from extender.state.actions import LIKELY_MISTAKE
@@ -28,7 +29,7 @@ def as_known(state: SchedulerState, pod: Pod) -> Pod:
         pod = with_traits(pod, user=known.traits.user)
     if known and known.node and (was := known.traits).owners_seen > pod.traits.owners_seen:
         pod = with_traits(pod, workload=was.workload, owners_seen=was.owners_seen)
-    pod = _with_known_admission(state, pod, known)
+    pod = with_forecast_window(state, _with_known_admission(state, pod, known))
     queued, replaces_idle = (known.queued, known.replaces_idle) if known else (0, False)
     if state.synced and (pod.queued, pod.replaces_idle) != (queued, replaces_idle):
         return replace(pod, queued=queued, replaces_idle=replaces_idle)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from extender.index.columns import Column
 from extender.model.caches import bounded_cache
+from extender.model.colocation import RUN_LENGTHS
 from extender.model.pod import PodShape
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY
 
@@ -28,7 +29,10 @@ _UNDECLARED = (250, 200 << 20)
 class NodeLoad:
     """The columns of the node table that describe load."""
 
-    def __init__(self, new_pairs: Callable[[int], Column[np.int64]]) -> None:
+    def __init__(self, new_column: Callable[..., Column[np.int64]]) -> None:
+        def new_pairs(blank: int) -> Column[np.int64]:
+            return new_column(blank, np.int64, 2)
+
         self.size = new_pairs(0)
         """The node's capacity if it lends and has a current reading, and otherwise 0.
 
@@ -39,7 +43,11 @@ class NodeLoad:
         self.overuse = new_pairs(0)
         """What batch pods use beyond their `expected_use`."""
         self.lendable = new_pairs(UNBOUNDED)
-        """What batch pods may use in all."""
+        """What batch pods may use in all. See `lendable_to` for those that run long."""
+        self.cpu_peaks = new_column(0, np.int64, 1 + len(RUN_LENGTHS))
+        """By `Qos.window`: the forecast peak of `service` in millicores, or 0 for no forecast."""
+        self.peak_limit = new_column(UNBOUNDED, np.int64)
+        """The millicores that batch pods and that peak may come to. The agent lifts the limit."""
         self.hot = new_pairs(UNBOUNDED)
         """The load above which latency-critical pods keep off the node."""
         self.arriving = new_pairs(0)
@@ -56,13 +64,20 @@ class NodeLoad:
         )
         return np.asarray(arriving + borrowed + overuse)
 
-    def room(self, rows: _Rows) -> NDArray[np.int64]:
-        """Return what is left for more batch pods."""
-        return np.asarray(self.lendable.values.take(rows, 0) - self.beyond_services(rows))
+    def lendable_to(self, shape: PodShape, rows: _Rows) -> NDArray[np.int64]:
+        """Return what batch pods may use in all, for as long as a pod of this shape runs."""
+        lendable, peaks = (each.values.take(rows, 0) for each in (self.lendable, self.cpu_peaks))
+        peak = np.minimum(peaks[..., shape.qos.window], peaks[..., 0])
+        lendable[..., 0] = (self.peak_limit.values.take(rows) - peak).clip(0, lendable[..., 0])
+        return lendable
+
+    def room(self, shape: PodShape, rows: _Rows) -> NDArray[np.int64]:
+        """Return what is left for more batch pods of this shape."""
+        return np.asarray(self.lendable_to(shape, rows) - self.beyond_services(rows))
 
     def batch_copies(self, shape: PodShape, rows: NDArray[np.int32]) -> NDArray[np.int64]:
         """Count how many batch pods of this shape each node has room for."""
-        copies = (self.room(rows) // expected_use(shape)).clip(0)
+        copies = (self.room(shape, rows) // expected_use(shape)).clip(0)
         return np.asarray(np.minimum(copies[:, 0], copies[:, 1]))
 
     def replica_conflicts(self, shape: PodShape, rows: _Rows) -> NDArray[np.bool_]:

@@ -105,7 +105,7 @@ class NodeTable:
         """How many pods on each node are too new to show in its metrics."""
         self.metric_scores_version = 0
         """Rises when metric scores change. They do so on all rows, so `written_in` is spared."""
-        self.load = NodeLoad(lambda blank: self.new_column(blank, np.int64, 2))
+        self.load = NodeLoad(self.new_column)
 
     def new_column(self, blank: object, kind: type[Scalar], *width: int) -> Column[Scalar]:
         """Return a column that the table maintains for as long as the caller keeps it."""

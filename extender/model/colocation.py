@@ -17,6 +17,11 @@ BATCH_PRIORITY_OFFSET = 1 << 32
 BATCH_BIT, SERVICE_BIT = 1, 2
 """The bits that record which classes of pod are on a shared GPU."""
 
+LEAST_BATCH_SHARE = 0.04
+"""The part of a node's CPU ceiling that throttling always leaves to its batch pods."""
+RUN_LENGTHS = (600, 1800, 3600, 7200, 21600)
+"""The seconds to which a batch pod's run time is rounded up. Each has a forecast of its own."""
+
 CpuAndMemory = tuple[int, int]
 
 
@@ -31,6 +36,10 @@ class Qos(Struct, frozen=True, cache_hash=True):
     """The CPU that it requests is never lent."""
     shares_with_batch: bool = False
     """The pod is a service that lets batch pods share its GPUs."""
+    throttles: bool = False
+    """The pod is Berth's cgroup agent, and is ready: it throttles its node's batch pods."""
+    window: int = 0
+    """For a batch pod: 1 plus its place in `RUN_LENGTHS`, or 0 if its run time is unknown."""
 
     @property
     def class_bit(self) -> int:
@@ -53,9 +62,11 @@ class LendingThresholds(NamedTuple):
     lend: float
     """The node lends what services leave below this."""
     evict: float
-    """Above this, batch pods are evicted."""
+    """Above this, batch pods are evicted, or their CPU is throttled."""
     hot: float
     """Above this, latency-critical pods keep off."""
+    most: float
+    """Unrequested capacity raises `evict` no further than this."""
 
 
 class LendingPool(NamedTuple):
@@ -66,6 +77,7 @@ class LendingPool(NamedTuple):
     """For CPU, then memory."""
     risk: float | None
     """The accepted chance that load exceeds its forecast. None lends without a forecast."""
+    uses_unrequested: bool
 
 
 class ColocationConfig(NamedTuple):
@@ -79,9 +91,13 @@ class ColocationConfig(NamedTuple):
     average_seconds: float
     """The span over which CPU use is averaged, and for which a pod that has gone may still show."""
     window_seconds: float
-    """How far ahead the forecast looks."""
+    """The longest, and the default, time for which a node must be forecast to have room."""
     pressure_seconds: float
     """How long use must stay above `evict` before batch pods are evicted."""
+    starved_share: float
+    starved_seconds: float
+    """Batch pods that are throttled to less than that share of their requests so long are evicted.
+    """
     cooldown_seconds: float
     """How long a node waits to lend again after pressure, or to publish a rise after a write."""
 
@@ -94,6 +110,7 @@ class LendingReason(IntEnum):
     FIXED_MARGIN = 2
     PRESSURE = 3
     UNMEASURED = 4
+    AGENT = 5
 
     @property
     def label(self) -> str:
@@ -107,6 +124,8 @@ class BatchResources(NamedTuple):
     reason: LendingReason
     amounts: CpuAndMemory | None
     """None withdraws the resources."""
+    cpu_ceiling: int = 0
+    """The millicores at which the agent is to keep the node's use, or 0 for no throttling."""
 
 
 class LendingFigures(NamedTuple):

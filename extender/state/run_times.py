@@ -1,6 +1,7 @@
 """How long jobs have lately run, from which Berth guesses the time of a job that states none.
 
-A guess orders waiting jobs and goes into start estimates. Nothing is evicted or backfilled on one.
+A guess orders waiting jobs, goes into start estimates, and says for how long a batch pod needs room.
+Nothing is evicted or backfilled on one.
 """
 
 import re
@@ -15,6 +16,7 @@ _FIRST_GUESS_SECONDS = 3600
 """For a cluster in which no job has ended yet."""
 _CLUSTER_WEIGHT = 8
 """In a guess, the cluster's mean counts as much as so many like jobs."""
+_LEAST_FOR_USUAL = 4
 _STEP = 1.25
 """A guess follows the mean once that is off by this factor. Each step reorders waiting jobs."""
 _FIRST_WORD = re.compile(r"[a-z]{0,24}")
@@ -63,10 +65,15 @@ class RunTimes:
         self.recent.append(seconds)
         if stated_seconds:
             self.percents.append(round(100 * seconds / stated_seconds))
-        self._extend(job_class, [seconds])
+        self.add_to_class(job_class, [seconds])
 
     def of_class(self, job_class: JobClass) -> list[int]:
         return list(self._by_class.get(job_class, ()))
+
+    def usual(self, job_class: JobClass) -> int:
+        """Return the seconds within which three in four like jobs ended, or 0 if few have."""
+        own = sorted(self._by_class.get(job_class, ()))
+        return own[len(own) * 3 // 4] if len(own) >= _LEAST_FOR_USUAL else 0
 
     def guess(self, job_class: JobClass) -> float:
         """Return the expected seconds. Only `review_guesses` changes them."""
@@ -99,9 +106,10 @@ class RunTimes:
         self.percents = deque([*record.percents, *self.percents], _KEPT_IN_ALL)
         self.version += bool(record.recent)
         for job_class, own in (*record.classes, *since.items()):
-            self._extend(job_class, own)
+            self.add_to_class(job_class, own)
 
-    def _extend(self, job_class: JobClass, seconds: Iterable[int]) -> None:
+    def add_to_class(self, job_class: JobClass, seconds: Iterable[int]) -> None:
+        """Note times for one class alone. Those of jobs without GPUs are not the cluster's."""
         own = self._by_class.pop(job_class, deque(maxlen=_KEPT_PER_CLASS))
         own.extend(seconds)
         self._by_class[job_class] = own

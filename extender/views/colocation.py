@@ -29,7 +29,7 @@ class ColocationView:
 
     @property
     def has_forecasts(self) -> bool:
-        return bool(self._lending and self._lending.forecasts)
+        return bool(self._lending and self._lending.forecast)
 
     def empty_pools(self) -> list[LendingPool]:
         if self._lending is None:

@@ -31,7 +31,7 @@ from app.dialects.gpus.mig import (
     milli_gpus_by_resource,
 )
 from app.dialects.gpus.topo_matrix import MatrixError
-from app.dialects.lending import read_lending_reason
+from app.dialects.lending import read_cpu_ceiling, read_lending_reason
 from app.dialects.names import AGENT_REPORT, DRIVER_UPGRADE_STATE, GPU_RESOURCE, GPU_TOPOLOGY
 from extender.model.gpu_links import MAX_LINKED_GPUS, GpuLinks, mask_of
 from extender.model.gpus import GpuDevice, GpuKind
@@ -119,6 +119,7 @@ def read_node(source: NodeObject, error: str = "", extras: NodeExtras = NodeExtr
         addresses=_addresses(source),
         size=(installed.get(CPU, 0), installed.get(MEMORY, 0)),
         lending_reason=read_lending_reason(metadata.annotations),
+        cpu_ceiling=read_cpu_ceiling(metadata.annotations),
         local_data=datasets_on_node(metadata),
         withdrawn_gpus=min(present, MAX_GPUS) - gpus_by_status,
         uid=metadata.uid,

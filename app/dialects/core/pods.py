@@ -196,6 +196,16 @@ class PodReader:
             error=shortened("; ".join(list(dict.fromkeys(errors))[:3])) if errors else "",
         )
 
+    def _is_ready_agent(self, source: PodObject) -> bool:
+        """Say whether a pod is the cgroup agent at work. Only Berth's own namespace is believed."""
+        metadata = source.metadata
+        return (
+            metadata.labels.get(names.THROTTLES) == "true"
+            and self.holder_namespace in (None, metadata.namespace)
+            and metadata.deletion_timestamp is None
+            and _has_condition(source, "Ready")
+        )
+
     def _nominated_node(self, source: PodObject) -> str:
         if source.spec.node_name or source.spec.scheduler_name in self._scheduler_names:
             return ""
@@ -221,6 +231,8 @@ class PodReader:
         constraints, qos = _constraints(spec), _ORDINARY
         if self._colocation:
             qos = read_qos(source, totals, self._colocation, errors)
+            if self._is_ready_agent(source):
+                qos = replace(qos, throttles=True)
         shape = PodShape(
             requests=amounts(totals),
             gpus_per_container=gpu_steps,

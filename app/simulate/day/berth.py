@@ -1,5 +1,6 @@
 """The real `Scheduler` in a simulated day, with a kube-scheduler that calls its verbs."""
 
+import numpy as np
 from msgspec.structs import replace
 
 from app.errors import UserError
@@ -9,14 +10,15 @@ from app.simulate.day.cluster import MIDNIGHT, SimulatedCluster
 from app.simulate.day.preemption import proposals
 from app.simulate.day.rules import awaits_other_pods, put_cluster
 from app.simulate.day.scenario import JobKind
-from app.simulate.day.script import PAST_SECONDS, STEP_SECONDS
+from app.simulate.day.script import STEP_SECONDS
 from app.simulate.synthetic_load import STEP_SECONDS as LOAD_STEP_SECONDS
 from extender.colocation.forecast import REFIT_SECONDS
 from extender.colocation.node_usage import RESOURCES, UsagePoll
 from extender.index.allocations import AllocationState
-from extender.model.colocation import BatchResources
+from extender.model.colocation import BatchResources, Qos
 from extender.model.gpu_links import mask_of
-from extender.model.pod import HOLDER_POD_SHAPE, Pod, RefusedBy
+from extender.model.pod import HOLDER_POD_SHAPE, Pod, PodShape, RefusedBy
+from extender.model.preemption import PreemptionTraits
 from extender.model.resources import BATCH_RESOURCES
 from extender.model.volumes import PersistentVolume
 from extender.scheduler import (
@@ -54,6 +56,9 @@ class SimulatedBerth:
         for name, condition in scheduler.queues.not_ready().items():
             if not cluster.script.queues[name].uid:
                 raise UserError(f"Queue {name}: {condition.message}")
+        if scheduler.colocation.has_pools and cluster.assumptions.cgroup_agent:
+            for node in cluster.script.nodes:
+                scheduler.put_pod(_agent_on(node.name), cluster.now)
         scheduler.mark_synced(cluster.now)
         self._rng = cluster.script.rng("ties")
         self._due: set[str] = set()
@@ -86,6 +91,8 @@ class SimulatedBerth:
         if scheduler.colocation.has_pools and now:
             if now == STEP_SECONDS:
                 self._load_past_week()
+            ceilings = [scheduler.nodes.by_name[name].cpu_ceiling for name in self._machines.rows]
+            self._cluster.throttle(np.array([each or np.inf for each in ceilings]))
             scheduler.put_usage(self._usage(), now, now)
             if now % REFIT_SECONDS == STEP_SECONDS:
                 list(scheduler.refit_forecasts(MIDNIGHT + now))
@@ -230,7 +237,7 @@ class SimulatedBerth:
         cluster, names = self._cluster, list(self._machines.rows)
         total, ages = cluster.usage.total(cluster.now), [0] * len(names)
         batch = [pod for pod in cluster.pods.values() if pod.node and pod.shape.qos.batch]
-        uses = {pod.key: cluster.usage.of_job(pod) for pod in batch}
+        uses = {p.key: cluster.usage.throttled(p, self._machines.rows[p.node]) for p in batch}
         return UsagePoll(
             [Poll(names, own.tolist(), ages) for own in total.T],
             [{key: use[at] for key, use in uses.items()} for at in range(len(RESOURCES))],
@@ -238,11 +245,11 @@ class SimulatedBerth:
 
     def _load_past_week(self) -> None:
         """Give the scheduler the history that Prometheus would have."""
-        times, nodes = range(-PAST_SECONDS, 0, LOAD_STEP_SECONDS), list(self._machines.rows)
-        history = {MIDNIGHT + past: self._cluster.usage.services(past).T for past in times}
-        for resource in range(len(RESOURCES)):
-            slots = ((at, use[resource], 0 * use[resource]) for at, use in history.items())
-            list(self.scheduler.put_usage_history(resource, nodes, slots))
+        cluster = self._cluster
+        times = range(-cluster.script.past_seconds, 0, LOAD_STEP_SECONDS)
+        history = {MIDNIGHT + past: cluster.usage.services(past)[:, 0] for past in times}
+        slots = ((at, use, 0 * use) for at, use in history.items())
+        list(self.scheduler.put_usage_history(list(self._machines.rows), slots))
 
     def _publish(self, update: BatchResources) -> None:
         scheduler, node = self.scheduler, self.scheduler.nodes.by_name[update.node]
@@ -251,7 +258,8 @@ class SimulatedBerth:
         }
         lent = dict(zip(BATCH_RESOURCES, update.amounts or (), strict=False))
         scheduler.node_resources_written(update, self._cluster.now, succeeded=True)
-        scheduler.put_node(replace(node, allocatable=kept | lent, lending_reason=update.reason))
+        node = replace(node, lending_reason=update.reason, cpu_ceiling=update.cpu_ceiling)
+        scheduler.put_node(replace(node, allocatable=kept | lent))
         self._machines.lend(self._machines.rows[update.node], update.amounts or (0, 0))
         self._retry_without_room()
 
@@ -262,6 +270,12 @@ class SimulatedBerth:
     def _retry_without_room(self) -> None:
         self._due |= self._without_room
         self._without_room = set()
+
+
+def _agent_on(node: str) -> Pod:
+    """Return the cgroup agent's pod, which takes no room here."""
+    name, shape = f"agent-{node}", PodShape((), qos=Qos(throttles=True))
+    return Pod(name, "kube-system", name, shape, traits=PreemptionTraits(per_node=True), node=node, since=1)
 
 
 def _queue_order(pod: Pod) -> tuple[int, str]:

@@ -24,6 +24,7 @@ from extender.model.volumes import PersistentVolume
 MIDNIGHT = 20_000 * DAY_SECONDS
 """The Unix time at which the day begins."""
 GRACE_SECONDS = 30
+_LEAST_BATCH_MILLICORES = 2000
 
 
 class SimulatedScheduler(Protocol):
@@ -136,8 +137,10 @@ class SimulatedCluster:
                 self.usage.count(pod, self.machines.rows[pod.node], self._load_curves.pop(uid), -1)
             self.scheduler.remove(pod)
 
-    def throttle(self, shares: Floats) -> None:
-        """Give the batch pods of each node so much of the CPU that they want."""
+    def throttle(self, ceilings: Floats) -> None:
+        """Slow each node's batch pods, so that its CPU use is now at most so many millicores."""
+        allowed = (ceilings - self.usage.services(self.now)[:, 0]).clip(_LEAST_BATCH_MILLICORES)
+        shares = (allowed / self.usage.borrowed[:, 0].clip(1)).clip(max=1)
         changed = (shares != self.usage.throttle).nonzero()[0]
         self.usage.throttle = shares
         for row in changed.tolist():
@@ -159,7 +162,7 @@ class SimulatedCluster:
     def _create(self, run: JobRun, member: int, node: str = "") -> None:
         uid = f"{next(self._numbers):012}"
         at = MIDNIGHT + self.now
-        names = {"uid": uid, "name": uid, "created": at, "since": at}
+        names = {"uid": uid, "name": f"{run.job.workload}-{uid}", "created": at, "since": at}
         template = run.job.pods[member]
         pod = replace(template, node=node, volume_claims=claims_for(template, uid), **names)
         run.members[uid], self.run_of[uid] = member, run

@@ -30,6 +30,7 @@ from app.simulate.day.models import (
 from app.simulate.day.recorder import Recorder
 from app.simulate.day.scenario import Scenario
 from app.simulate.day.script import STEP_SECONDS, Script
+from app.simulate.load_series import LoadSeries
 from app.simulate.progress import progress
 from app.snapshot.format import Snapshot, read_snapshot
 from extender.model.queue import DEFAULT_QUEUE
@@ -67,7 +68,7 @@ def compared_schedulers(
 
 
 def play_all(
-    scenario: Scenario, path: Path | None, configs: Sequence[Path] = ()
+    scenario: Scenario, path: Path | None, configs: Sequence[Path] = (), series: LoadSeries | None = None
 ) -> list[dict[str, Any]]:
     """Play the day under each scheduler. All input is checked before the first day begins."""
     snapshot = read_snapshot(path) if path else None
@@ -75,7 +76,7 @@ def play_all(
     field, scripts = compared_schedulers(scenario, configs), []
     try:
         for each in field:
-            scripts.append(script_for(scenario, snapshot, each.setup))
+            scripts.append(script_for(scenario, snapshot, each.setup, series))
             # The snapshot's warnings would be the same each time.
             logging.disable(logging.WARNING)
     finally:
@@ -84,9 +85,11 @@ def play_all(
 
 
 def script_for(
-    scenario: Scenario, snapshot: Path | Snapshot | None, setup: Configuration
+    scenario: Scenario, snapshot: Path | Snapshot | None, setup: Configuration, series: LoadSeries | None = None
 ) -> Script:
-    script = Script(scenario.seed, scenario.hours * 3600)
+    script = Script(scenario.seed, scenario.hours * 3600, series=series)
+    if series:
+        series.require(script.seconds, "the day")
     if snapshot:
         add_snapshot(script, snapshot, scenario, setup, has_arrivals=not scenario.workloads)
     script.queues |= setup.queues
@@ -98,6 +101,8 @@ def script_for(
         raise UserError(
             "nothing would run; give a scenario with workloads, or a snapshot with pods"
         )
+    if series and not script.load_curves[1:]:
+        raise UserError(f"there is no web or inference service for {series.path} to drive")
     named = {job.queue for job in script.jobs} | {each.parent for each in script.queues.values()}
     idle = sorted(setup.queues.keys() - named - {DEFAULT_QUEUE})
     script.notes += (f"No job names the Queue {name}." for name in idle)

@@ -113,7 +113,7 @@ def _bare(node: Node) -> Node:
     unseen = replace(node, observed={}, memory_used_mib={}, zones=None, zone_availability=None)
     if node.dra:
         unseen = replace(unseen, dra=None, can_share=node.can_share or node.dra.serves_gpus)
-    return replace(unseen, allocatable=kept, lending_reason=LendingReason.NONE)
+    return replace(unseen, allocatable=kept, lending_reason=LendingReason.NONE, cpu_ceiling=0)
 
 
 def _groups(scheduler: Scheduler) -> Iterator[Sequence[Pod]]:

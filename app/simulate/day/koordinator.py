@@ -19,7 +19,6 @@ from extender.model.pod import Pod
 _RECLAIM, _USAGE_THRESHOLDS, _ESTIMATES = np.array([(0.6, 0.65), (0.65, 0.95), (0.85, 0.7)])
 """For CPU and memory."""
 _SUPPRESS, _EVICT_MEMORY, _EVICT_DOWN_TO = 0.65, 0.7, 0.68
-_LEAST_MILLICORES = 2000
 _AVERAGE_SECONDS = _UPDATE_SECONDS = 300
 _UPDATE_CHANGE = 0.1
 
@@ -43,14 +42,13 @@ class KoordinatorModel(DefaultSchedulerModel):
         usage, now = self.cluster.usage, self.cluster.now
         if not now:
             return
-        self._past.append(services := usage.services(now))
+        self._past.append(usage.services(now))
         lent = (usage.size * _RECLAIM - np.mean(self._past, axis=0)).clip(0).astype(np.int64)
         published = self.machines.capacity[:, LENT]
         moved = (abs(lent - published) > published * _UPDATE_CHANGE).any(axis=1)
         for row in np.flatnonzero(self._lenders & (moved | (now % _UPDATE_SECONDS == 0))).tolist():
             self.machines.lend(row, lent[row].tolist())
-        allowed = (usage.size[:, 0] * _SUPPRESS - services[:, 0]).clip(_LEAST_MILLICORES)
-        self.cluster.throttle((allowed / usage.borrowed[:, 0].clip(1)).clip(max=1))
+        self.cluster.throttle(usage.size[:, 0] * _SUPPRESS)
         self._estimate, self.changed = usage.total(now), True
         for row in np.flatnonzero(
             self._estimate[:, 1] >= usage.size[:, 1] * _EVICT_MEMORY

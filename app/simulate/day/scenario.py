@@ -147,6 +147,7 @@ class Assumptions(_Keys):
     remote_slowdown: float = Field(1.3, ge=1, le=100)
     realtime_wait_seconds: float = Field(60, ge=0)
     gang_timeout_minutes: _Minutes = 30
+    cgroup_agent: bool = True
     saved_job_minutes: float = Field(120, ge=1, le=100_000)
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from app.simulate import synthetic_load
 from app.simulate.day.scenario import JobKind
+from app.simulate.load_series import LoadSeries
 from extender.model.gang import GroupSpec, Membership
 from extender.model.node import Node
 from extender.model.pod import Pod
@@ -68,27 +69,45 @@ class Script:
     """Each one's labels."""
     notes: list[str] = field(default_factory=list)
     """What a reader of the results should know about the input."""
+    series: LoadSeries | None = None
+    """Measured load, in place of the made-up curves. The day is the end of it."""
+    _drawn: list[str] = field(default_factory=list, init=False)
     load_curves: list[Floats] = field(init=False)
     """The share of its requested CPU that a pod uses, from a week before the day on."""
 
     def __post_init__(self) -> None:
         self.load_curves = [np.full(load_step(self.seconds) + 1, _JOB_USE)]
 
+    @property
+    def past_seconds(self) -> int:
+        """How much of the load before the day is known."""
+        length = self.series.shares.shape[1] * synthetic_load.STEP_SECONDS if self.series else math.inf
+        return int(min(length - self.seconds, PAST_SECONDS))
+
     def rng(self, *names: str) -> np.random.Generator:
         """Return a generator for these names alone, so that one change moves nothing else."""
         return np.random.default_rng([self.seed, *(zlib.crc32(each.encode()) for each in names)])
 
     def add_load_curve(self, name: str, peak_hour: float | None, low: float, high: float) -> int:
+        """Add a service's load, and return the curve's number."""
         rng, steps = self.rng("tide", name), len(self.load_curves[STEADY])
-        levels = low + (high - low) * daily_peak(
-            np.arange(steps) * synthetic_load.STEP_SECONDS, peak_hour
-        )
-        levels = (
-            levels * synthetic_load.noise(rng, 1, steps)[0]
-            + synthetic_load.random_spikes(rng, 1, steps)[0]
-        )
-        self.load_curves.append(levels.clip(0.01, 1))
+        if self.series:
+            levels = self._series_for(name, self.series, rng)
+            levels = np.pad(levels, (steps, 1), mode="edge")[-steps:]
+        else:
+            times = np.arange(steps) * synthetic_load.STEP_SECONDS
+            levels = low + (high - low) * daily_peak(times, peak_hour)
+            levels *= synthetic_load.noise(rng, 1, steps)[0]
+            levels = (levels + synthetic_load.random_spikes(rng, 1, steps)[0]).clip(0.01, 1)
+        self.load_curves.append(levels)
         return len(self.load_curves) - 1
+
+    def _series_for(self, name: str, series: LoadSeries, rng: np.random.Generator) -> Floats:
+        """Return the column of a service's name, or else draw one that is unused, if any is."""
+        left = [each for each in series.names if each not in self._drawn] or series.names
+        self._drawn.append(column := name if name in series.names else left[rng.integers(len(left))])
+        self.notes.append(f"The load of {name} is the column {column} of {series.path.name}.")
+        return np.asarray(series.shares[series.names.index(column)])
 
 
 def load_step(seconds: float) -> int:

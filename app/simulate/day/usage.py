@@ -27,6 +27,10 @@ class SimulatedUsage:
     def of_job(self, pod: Pod) -> Floats:
         return np.asarray(expected_use(pod.shape) * self._load_curves[0, STEADY])
 
+    def throttled(self, pod: Pod, row: int) -> Floats:
+        """Return what a batch pod uses on its node."""
+        return np.asarray(self.of_job(pod) * (self.throttle[row], 1))
+
     def count(self, pod: Pod, row: int, load_curve: int, sign: int) -> None:
         if pod.shape.qos.batch:
             self.borrowed[row] += sign * self.of_job(pod)

@@ -182,7 +182,7 @@ def _short_of(refused: _RefusedNodes, is_meant: Callable[[str], bool]) -> str:
 
 def _not_enough_lent(refused: _RefusedNodes) -> str:
     table, shape = refused.funnel.table, refused.funnel.shape
-    room, need = table.load.room(refused.rows).clip(0), expected_use(shape)
+    room, need = table.load.room(shape, refused.rows).clip(0), expected_use(shape)
     for at, resource in enumerate(BATCH_RESOURCES):
         if resource in dict(shape.requests):
             room[:, at] = np.minimum(room[:, at], refused.amounts(table.free, resource))

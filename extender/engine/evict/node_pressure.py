@@ -30,7 +30,7 @@ def relieve_node_pressure(state: SchedulerState, now: float) -> None:
     lending, table, spells = state.lending, state.index.table, state.node_pressure.by_row.values
     if lending is None or now >= lending.due_at:
         return
-    reason, pressed = lending.reason.values, lending.under_pressure.values
+    reason, pressed = lending.reason.values, lending.pressure.under_pressure.values
     spells[(reason != LendingReason.PRESSURE) & (reason != LendingReason.UNMEASURED)] = None
     rows = np.flatnonzero(pressed.any(axis=1) & table.load.borrowed.values.any(axis=1))
     due_at = state.node_pressure.due_at.values

@@ -44,7 +44,7 @@ def _is_batch(pod: Pod) -> bool:
 def _lends_enough(table: NodeTable, node_info: NodeInfo, hold: Allocation) -> bool:
     if not (LENDING_KEY in table.policy_columns and hold.pod.shape.qos.batch):
         return True
-    return not (table.load.room(node_info.row) < 0).any()
+    return not (table.load.room(hold.pod.shape, node_info.row) < 0).any()
 
 
 def _check_load(context: RuleContext) -> Verdicts | None:
