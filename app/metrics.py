@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from extender.model.refusal import Refusal
-from extender.model.resources import CPU, MEMORY, MILLI
+from extender.model.resources import BATCH_MEMORY, CPU, MEMORY, MILLI
 from extender.scheduler import Scheduler
 from extender.views.counts import SchedulerCounts
 
@@ -123,7 +123,7 @@ class _SchedulerCollector(Collector):
             figures = (status.allocated, status.requested, status.fair_share)
             for family, amounts in zip(families, figures, strict=True):
                 for key, amount in amounts.items():
-                    value = amount if key == MEMORY else amount / MILLI
+                    value = amount if key in (MEMORY, BATCH_MEMORY) else amount / MILLI
                     family.add_metric([status.queue.name, self._resource_name(key)], value)
         yield from families
         yield _gauge("berth_queue_ready", "1 if the queue can be used.", "queue", ready)

@@ -75,9 +75,9 @@ agent:
   resources:
     requests: {cpu: 20m, memory: 192Mi}
 
-# The agent again, on the nodes that lend, to set batch pods' cgroup v2 limits and nothing else.
+# The agent again, on the nodes that lend, to limit and throttle batch pods through cgroup v2.
 cgroupAgent:
-  enabled: false
+  enabled: null # Default: on the nodes of config.colocation's pools, whenever that is enabled.
   nodeSelector: {}
   tolerations: [{operator: Exists}]
   root: /sys/fs/cgroup

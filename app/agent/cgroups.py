@@ -1,19 +1,27 @@
-"""Give batch pods the CPU weight, CPU quota and memory limit that Kubernetes does not."""
+"""Give batch pods the CPU weight, CPU quota and memory limit that Kubernetes does not.
+
+A pod's CPU quota is its limit, or less while `throttling` takes CPU back for the node's services.
+"""
 
 import asyncio
 import logging
+import math
 import mmap
 import os
 import re
+import threading
+import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import field
 
+from app.agent.throttling import BatchCpu, Throttle
 from app.dialects.core.requests import pod_limits, pod_requests, read_amounts
-from app.dialects.decoding.objects import ContainerStatus, PodObject, PodObjectStatus
-from app.dialects.schedulers.koordinator import BATCH_RESOURCES, LEAST_BYTES
+from app.dialects.decoding.objects import ApiObject, ContainerStatus, PodObject, PodObjectStatus
+from app.dialects.schedulers.koordinator import BATCH_RESOURCES, LEAST_BYTES, is_batch
 from app.errors import UserError
 from app.kube.client import KubeClient
 from app.kube.informer import Informer
@@ -28,9 +36,15 @@ _CONTAINER_FOLDERS = (
     *("{}", "crio-{}"),
 )
 """A container's cgroup, as each runtime names it under the systemd driver, and under cgroupfs."""
+_POD_FOLDERS = (
+    "kubepods.slice/kubepods-besteffort.slice/kubepods-besteffort-pod{unit}.slice",
+    "kubepods/besteffort/pod{uid}",
+)
+"""A BestEffort pod's cgroup, as the systemd driver names it, and as cgroupfs does."""
 _PERIOD_MICROSECONDS, _LEAST_QUOTA, _MOST_QUOTA = 100_000, 1000, 1 << 43
 _MOST_BYTES = 1 << 60
 _SILENCE_SECONDS = 45
+_UNDECLARED_MILLICORES = 250
 
 
 class _ContainerStatus(ContainerStatus):
@@ -55,12 +69,18 @@ def _controls_for(requests: Mapping[str, int], limits: Mapping[str, int]) -> dic
     shares = min(max(requests.get(BATCH_CPU, 0) * 1024 // MILLI, 2), 1 << 18)
     controls = {"cpu.weight": str(1 + (shares - 2) * 9999 // 262142)}
     if millicores := limits.get(BATCH_CPU):
-        quota = min(max(millicores * _PERIOD_MICROSECONDS // MILLI, _LEAST_QUOTA), _MOST_QUOTA)
-        controls["cpu.max"] = f"{quota} {_PERIOD_MICROSECONDS}"
+        controls["cpu.max"] = _cpu_max(millicores)
     if (size := min(limits.get(BATCH_MEMORY, 0), _MOST_BYTES)) >= LEAST_BYTES:
         # The kernel keeps whole pages, and what is read back must match.
         controls["memory.max"] = str(size - size % mmap.PAGESIZE)
     return controls
+
+
+def _cpu_max(millicores: float) -> str:
+    if millicores == math.inf:
+        return f"max {_PERIOD_MICROSECONDS}"
+    quota = min(max(int(millicores) * _PERIOD_MICROSECONDS // MILLI, _LEAST_QUOTA), _MOST_QUOTA)
+    return f"{quota} {_PERIOD_MICROSECONDS}"
 
 
 def _controls_by_container(pod: PodWithContainerIds) -> Iterator[tuple[str, dict[str, str]]]:
@@ -78,7 +98,10 @@ class _Wanted(NamedTuple):
     pod: str
     controls: dict[str, str]
     by_container: dict[str, dict[str, str]]
-    is_running: bool
+    should_have_cgroup: bool
+    request: int
+    limit: float
+    """The last two are in millicores."""
 
 
 class Cgroups:
@@ -87,22 +110,31 @@ class Cgroups:
     It writes only to the cgroups of pods and their containers, under the one for BestEffort pods.
     """
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, ready_file: Path | None = None) -> None:
+        """`ready_file` exists while the agent can throttle, for its pod's readiness probe."""
         if not (root / "cgroup.controllers").is_file():
             raise UserError(f"{root} is not a cgroup v2 tree: it has no cgroup.controllers")
-        self._root = root
+        self.throttle = Throttle()
+        self._root, self._ready_file = root, ready_file
         self._wanted: dict[str, _Wanted] = {}
         """By UID."""
         self._errors: set[tuple[str, str]] = set()
+        self._is_listed, self._lock = False, threading.Lock()
 
     async def run(self, client: KubeClient, node: str, interval: float) -> None:
-        """Watch the node's pods, and enforce their limits at every interval.
+        """Watch the Node and its pods, and enforce the limits at every interval.
 
-        A cgroup appears some time after its pod, and kubelet may set it afresh.
+        A cgroup appears some time after its pod, and kubelet may set it afresh. At the end every
+        pod gets its own limit back, as nothing else would ever lift its throttling.
         """
-        selector = {"fieldSelector": f"spec.nodeName={node}"}
-        informer = Informer(
-            client, "/api/v1/pods", PodWithContainerIds, self, _SILENCE_SECONDS, selector
+        of_pods, of_node = (
+            {"fieldSelector": f"{key}={node}"} for key in ("spec.nodeName", "metadata.name")
+        )
+        pods = Informer(
+            client, "/api/v1/pods", PodWithContainerIds, self, _SILENCE_SECONDS, of_pods
+        )
+        nodes = Informer(
+            client, "/api/v1/nodes", ApiObject, self.throttle, _SILENCE_SECONDS, of_node
         )
 
         async def enforce_forever() -> None:
@@ -110,17 +142,28 @@ class Cgroups:
                 await asyncio.sleep(interval)
                 await asyncio.to_thread(self.enforce)
 
-        await asyncio.gather(informer.run(), enforce_forever())
+        try:
+            await asyncio.gather(pods.run(), nodes.run(), enforce_forever())
+        finally:
+            self.throttle.ceiling = None
+            self.enforce()
 
     def put(self, source: PodWithContainerIds, error: str) -> None:
-        metadata = source.metadata
-        controls = _controls_for(pod_requests(source, []).totals, pod_limits(source))
-        if controls and _UID.fullmatch(metadata.uid):
+        metadata, requests, limits = (
+            source.metadata,
+            pod_requests(source, []).totals,
+            pod_limits(source),
+        )
+        if is_batch(source, requests) and _UID.fullmatch(metadata.uid):
+            controls = _controls_for(requests, limits)
+            controls.pop("cpu.max", None)
             self._wanted[metadata.uid] = _Wanted(
                 f"{metadata.namespace}/{metadata.name}",
                 controls,
                 dict(_controls_by_container(source)),
-                source.status.phase == "Running",
+                bool(controls) and source.status.phase == "Running",
+                requests.get(BATCH_CPU) or _UNDECLARED_MILLICORES,
+                limits.get(BATCH_CPU) or math.inf,
             )
 
     def remove(self, source: PodObject) -> None:
@@ -129,22 +172,58 @@ class Cgroups:
     def listed(self, uids: set[str], began_at: float) -> None:
         log.info("listed", extra={"resource": "pods", "objects": len(uids)})
         self._wanted = {uid: each for uid, each in self._wanted.items() if uid in uids}
+        self._is_listed = True
 
     def failed(self, cause: str) -> None:
         """Do nothing: the informer logs the cause, and known pods keep their limits."""
 
-    def enforce(self) -> None:
+    def enforce(self, now: float | None = None) -> None:
         """Write every limit that differs. This blocks while the kernel reclaims memory."""
-        wanted = self._wanted.copy().items()
-        errors = {(each.pod, cause) for uid, each in wanted for cause in self._limit(uid, each)}
-        for pod, cause in sorted(errors - self._errors):
-            log.warning("cannot limit", extra={"pod": pod, "cause": cause})
-        self._errors = errors
+        with self._lock:
+            wanted = self._wanted.copy()
+            folders = {uid: folder for uid in wanted if (folder := self._folder_of(uid))}
+            errors = set(
+                self._set_quotas(wanted, folders, time.monotonic() if now is None else now)
+            )
+            self._show_readiness(
+                self._is_listed and self.throttle.ceiling is not None and not errors
+            )
+            for uid, each in wanted.items():
+                errors |= {(each.pod, cause) for cause in self._limit(each, folders.get(uid))}
+            for pod, cause in sorted(errors - self._errors):
+                log.warning("cannot limit", extra={"pod": pod, "cause": cause})
+            self._errors = errors
 
-    def _limit(self, uid: str, wanted: _Wanted) -> Iterator[str]:
-        """Write one pod's limits, and yield each error."""
-        if (folder := self._folder_of(uid)) is None:
-            if wanted.is_running:
+    def _set_quotas(
+        self, wanted: Mapping[str, _Wanted], folders: Mapping[str, Path], now: float
+    ) -> Iterator[tuple[str, str]]:
+        """Write each pod's `cpu.max`. Yield each error, after its pod or "" for the whole node."""
+        pods = {}
+        for uid, folder in folders.items():
+            with suppress(OSError):
+                pods[uid] = BatchCpu(wanted[uid].request, wanted[uid].limit, _cpu_used(folder))
+        try:
+            self.throttle.update(now, _cpu_used(self._root), pods)
+        except OSError as error:
+            yield "", f"cpu.stat: {error.strerror}"
+        if not any((self._root / each).parent.is_dir() for each in _POD_FOLDERS):
+            yield "", f"{self._root} has no cgroup for BestEffort pods where kubelet puts it"
+        for uid, folder in folders.items():
+            try:
+                _set(folder / "cpu.max", _cpu_max(self.throttle.quotas.get(uid, wanted[uid].limit)))
+            except OSError as error:
+                yield wanted[uid].pod, f"cpu.max: {error.strerror}"
+
+    def _show_readiness(self, is_ready: bool) -> None:
+        if self._ready_file and is_ready:
+            self._ready_file.touch()
+        elif self._ready_file:
+            self._ready_file.unlink(missing_ok=True)
+
+    def _limit(self, wanted: _Wanted, folder: Path | None) -> Iterator[str]:
+        """Write one pod's other limits, and yield each error."""
+        if folder is None:
+            if wanted.should_have_cgroup:
                 yield f"it has no cgroup among the BestEffort pods' in {self._root}"
             return
         yield from _apply(folder, wanted.controls, wanted.pod)
@@ -153,13 +232,13 @@ class Cgroups:
                 yield from _apply(own, controls, wanted.pod)
 
     def _folder_of(self, uid: str) -> Path | None:
-        """Find a pod's cgroup, as either the systemd or the cgroupfs driver names it."""
-        unit = f"kubepods-besteffort-pod{uid.replace('-', '_')}.slice"
-        paths = (
-            f"kubepods.slice/kubepods-besteffort.slice/{unit}",
-            f"kubepods/besteffort/pod{uid}",
-        )
+        paths = (each.format(uid=uid, unit=uid.replace("-", "_")) for each in _POD_FOLDERS)
         return next(filter(os.path.isdir, map(self._root.joinpath, paths)), None)
+
+
+def _cpu_used(folder: Path) -> int:
+    """Return the microseconds of CPU that a cgroup has used. The root's are the whole node's."""
+    return sum(map(int, re.findall(r"^usage_usec (\d+)", (folder / "cpu.stat").read_text(), re.M)))
 
 
 def _container_folders(pod_folder: Path, container_id: str) -> Iterator[Path]:

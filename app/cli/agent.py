@@ -8,6 +8,7 @@ from typer import Option
 
 from app.cli.options import InClusterKubeconfig
 from app.errors import UserError
+from app.files import check_output
 from app.logs import configure_logs
 
 
@@ -47,15 +48,21 @@ def agent(
     once: Annotated[bool, Option("--once", help="Print what it finds, and write nothing.")] = False,
     cgroup_root: Annotated[
         Path | None,
-        Option(help="Set batch pods' limits in this cgroup v2 tree.", metavar="DIR"),
+        Option(help="Limit and throttle batch pods in this cgroup v2 tree.", metavar="DIR"),
     ] = None,
-    devices: Annotated[bool, Option(help="Without them, it only sets those limits.")] = True,
+    ready_file: Annotated[
+        Path | None, Option(help="Exists while it can throttle them.", metavar="FILE")
+    ] = None,
+    devices: Annotated[bool, Option(help="Without them, it does only that.")] = True,
 ) -> None:
     """Publish this node's GPUs and NUMA zones, and which pod has which."""
     if not (node or once):
         raise UserError("give this node's name as --node or $NODE_NAME, or try --once")
     if not (devices or cgroup_root) or (once and not devices):
         raise UserError("--no-devices needs --cgroup-root, and leaves --once nothing to print")
+    if ready_file and not cgroup_root:
+        raise UserError("--ready-file needs --cgroup-root")
+    check_output(ready_file)
     configure_logs("info")
     from app.agent import daemon
     from app.agent.cgroups import Cgroups
@@ -65,7 +72,7 @@ def agent(
 
     host = HostFiles(host_root, KubeletConfig(host_root, kubelet_config, kubelet_config_dir))
     sources = daemon.NodeSources(pod_resources, host, RuntimeFiles(host_root, hami_core_dir, nri))
-    cgroups = Cgroups(cgroup_root) if cgroup_root else None
+    cgroups = Cgroups(cgroup_root, ready_file) if cgroup_root else None
     if once:
         asyncio.run(daemon.show(sources))
     else:

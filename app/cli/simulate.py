@@ -106,7 +106,14 @@ def day(
             metavar="FILE",
         ),
     ] = None,
+    series: Annotated[
+        Path | None,
+        Option(help="CSV of the services' real load: seconds, then CPU % of each.", metavar="FILE"),
+    ] = None,
     seed: Annotated[int | None, Option(min=0, help="Instead of the scenario's.")] = None,
+    seeds: Annotated[
+        int, Option(min=1, max=100, help="Give the means of so many seeds, from that one on.")
+    ] = 1,
     hours: Annotated[int | None, Option(min=1, max=168, help="Instead of the scenario's.")] = None,
     html: Html = None,
     as_json: AsJson = False,
@@ -121,12 +128,16 @@ def day(
         print(EXAMPLE.read_text(encoding="utf-8"), end="")
         return
     _check_configs(config)
-    check_output(html, scenario, snapshot, *config or ())
+    check_output(html, scenario, snapshot, series, *config or ())
     story = read_scenario(scenario or (None if snapshot else EXAMPLE), seed=seed, hours=hours)
     from app.simulate import tables
     from app.simulate.day import compare, report
+    from app.simulate.load_series import read_series
 
-    summary = report.summary(story, compare.play_all(story, snapshot, config or ()))
+    load = read_series(series) if series else None
+    stories = (story.model_copy(update={"seed": story.seed + n}) for n in range(seeds))
+    days = [compare.play_all(each, snapshot, config or (), load) for each in stories]
+    summary = report.summary(story, *days)
     if as_json:
         print(json.dumps(summary, indent=2))
     else:

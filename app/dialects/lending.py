@@ -35,7 +35,9 @@ def status_patch(batch_resources: BatchResources) -> dict[str, object]:
         "metadata": {
             "annotations": {
                 LENDING: batch_resources.reason.label if batch_resources.reason else None,
-                CPU_CEILING: str(batch_resources.cpu_ceiling) if batch_resources.cpu_ceiling else None,
+                CPU_CEILING: str(batch_resources.cpu_ceiling)
+                if batch_resources.cpu_ceiling
+                else None,
             }
         },
         "status": {"capacity": resources, "allocatable": resources},

@@ -14,6 +14,7 @@ from app.dialects.decoding.objects import LabelSelector, StatusObject
 from app.dialects.decoding.quantity import parse_quantity
 from app.dialects.decoding.values import dig, read_duration, text
 from app.dialects.names import GPU_RESOURCE
+from app.dialects.schedulers.koordinator import LEAST_MILLICORES
 from extender.model.constraints import Requirement
 from extender.model.queue import (
     MODEL_PREFIX,
@@ -24,7 +25,15 @@ from extender.model.queue import (
     NamespaceRule,
     Queue,
 )
-from extender.model.resources import CPU, GPU, MEMORY, MILLI
+from extender.model.resources import (
+    BATCH_CPU,
+    BATCH_MEMORY,
+    BATCH_RESOURCES,
+    CPU,
+    GPU,
+    MEMORY,
+    MILLI,
+)
 from extender.model.text import closest_name
 
 BERTH, KAI = "berth.dev/v1alpha1", "scheduling.run.ai/v2"
@@ -82,7 +91,7 @@ def resource_name(key: str) -> str:
 def resource_key(name: str) -> str | None:
     if name == GPU_RESOURCE or re.fullmatch(re.escape(GPU_RESOURCE) + r"/\S+", name):
         return GPU + name.removeprefix(GPU_RESOURCE)
-    return name if name in (CPU, MEMORY) else None
+    return name if name in (CPU, MEMORY, *BATCH_RESOURCES) else None
 
 
 def _berth(queue: Queue, spec: dict[str, Any]) -> Queue:
@@ -194,13 +203,17 @@ def _amounts(spec: dict[str, Any], field: str) -> dict[str, int]:
         raise ValueError(f"spec.{field} has {len(given)} resources; the limit is {_MAX_RESOURCES}")
     for name, quantity in given.items():
         if (key := resource_key(str(name).strip())) is None:
-            known = f"{GPU_RESOURCE}, {GPU_RESOURCE}/MODEL, {CPU} or {MEMORY}"
-            meant = closest_name(str(name).lower(), (GPU_RESOURCE, CPU, MEMORY))
+            known = f"{GPU_RESOURCE}, {GPU_RESOURCE}/MODEL, {CPU}, {MEMORY}"
+            known += f", {BATCH_CPU} or {BATCH_MEMORY}"
+            meant = closest_name(str(name).lower(), (GPU_RESOURCE, CPU, MEMORY, *BATCH_RESOURCES))
             raise ValueError(f"spec.{field} has {str(name)[:60]!r}; use {meant or known}")
         try:
-            amounts[key] = min(parse_quantity(str(quantity), milli=key != MEMORY), _MAX_AMOUNT)
+            in_thousandths = key not in (MEMORY, *BATCH_RESOURCES)
+            amounts[key] = min(parse_quantity(str(quantity), milli=in_thousandths), _MAX_AMOUNT)
         except ValueError as error:
             raise ValueError(f"spec.{field} of {name}: {error}") from None
+        if key == BATCH_CPU and 0 < amounts[key] < LEAST_MILLICORES:
+            raise ValueError(f"spec.{field} of {name} is in millicores; write 1000 for a core")
     return amounts
 
 

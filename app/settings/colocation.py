@@ -69,6 +69,7 @@ class ColocationSettings(StrictModel):
     starved_percent: _Percent = 25
     starved_seconds: float = Field(600, ge=0, le=86400)
     cooldown_seconds: float = Field(300, ge=0, le=86400)
+    agent_namespace: Name | None = None
     share_gpus: bool = False
 
     @model_validator(mode="after")

@@ -84,12 +84,16 @@ def colocation_config(settings: Settings) -> ColocationConfig | None:
         "pools": tuple(map(_pool, own.pools))
     }
     settle_seconds = own.average_seconds + settings.telemetry.settle_seconds
-    return ColocationConfig(**values, settle_seconds=settle_seconds, starved_share=own.starved_percent / 100)
+    return ColocationConfig(
+        **values, settle_seconds=settle_seconds, starved_share=own.starved_percent / 100
+    )
 
 
 def _pool(pool: NodePool) -> LendingPool:
     limits = (_limits(pool.cpu), _limits(pool.memory))
-    return LendingPool(pool.node_selector, limits, pool.risk if pool.forecast else None, pool.use_unrequested)
+    return LendingPool(
+        pool.node_selector, limits, pool.risk if pool.forecast else None, pool.use_unrequested
+    )
 
 
 def _limits(given: CpuLimits) -> LendingThresholds:

@@ -1,4 +1,4 @@
-"""Read measured CPU load from a CSV file: a column `seconds`, and one of percentages per service."""
+"""Read measured CPU load from a CSV file: the column `seconds`, and each service's percentages."""
 
 import math
 from pathlib import Path
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from app.errors import UserError
-from app.simulate.csv_tables import CsvRow, decimal_mark, read_rows, read_header
+from app.simulate.csv_tables import CsvRow, decimal_mark, read_header, read_rows
 from app.simulate.synthetic_load import STEP_SECONDS
 
 _TIME = "seconds"

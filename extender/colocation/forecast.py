@@ -40,7 +40,7 @@ class PeakForecast:
         self._peaks = table.new_column(np.nan, np.float16, SLOTS)
         """A ring of the highest reading in each slot."""
         self._rises = table.new_column(np.nan, np.float32, len(windows), _SLOTS_AHEAD)
-        """What the pattern adds to the recent load, for each window and each slot from `_fitted_in` on."""
+        """What the pattern adds to the recent load, by window and by slot from `_fitted_in` on."""
         self._fitted_in = table.new_column(0, np.int64)
         self._margins = table.new_column(np.nan, np.float64, len(windows))
         self._slot = 0

@@ -208,7 +208,9 @@ class Lending:
         """Become due when a service is bound beside batch pods that may be on what it requests."""
         if node and sign > 0 and allocation.state is AllocationState.BOUND:
             row = self._index.node_infos[node.name].row
-            borrows = self.thresholds.has_agent.values[row] and self._table.load.borrowed.values[row, 0]
+            borrows = (
+                self.thresholds.has_agent.values[row] and self._table.load.borrowed.values[row, 0]
+            )
             if borrows and not allocation.pod.shape.qos.batch:
                 self.due_at = min(self.due_at, self._evaluated_at + _LEAST_INTERVAL_SECONDS)
 

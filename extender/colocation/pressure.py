@@ -2,7 +2,7 @@
 
 Once use is above the `evict` threshold, enough pods go to bring it back to `lend`. Of starved pods,
 enough go to leave the rest twice the share below which they starve. Pods that are leaving or have
-left count as gone, whatever the reading still shows of them, so that one spike does not evict twice.
+left count as gone, whatever the reading still shows of them, so that no spike evicts twice.
 """
 
 from collections.abc import Callable, Sequence

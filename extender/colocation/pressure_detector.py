@@ -14,6 +14,8 @@ from extender.model.telemetry import Operator, Threshold
 from extender.telemetry.readings import Floats, Mask, Reading
 from extender.telemetry.thresholds import ThresholdState
 
+_ABOVE = 2.0
+"""A level that is above `evict`."""
 _SLACK = 0.05
 """The part of a node by which its mean CPU use may exceed what the agent allows."""
 _AT_QUOTA = 0.8
@@ -73,9 +75,11 @@ class PressureDetector:
             pressed[:, 1] = False
 
         starving, unthrottled = self._throttling_faults()
-        self.starved.values = follow(self._starving, 2.0 * (has_agent & starving))
-        failing = self.starved.values | follow(self._unthrottled, 2.0 * (has_agent & unthrottled))
-        pressed[failing, 0], levels[failing, 0] = True, 2
+        self.starved.values = follow(self._starving, np.where(has_agent & starving, _ABOVE, 0))
+        failing = self.starved.values | follow(
+            self._unthrottled, np.where(has_agent & unthrottled, _ABOVE, 0)
+        )
+        pressed[failing, 0], levels[failing, 0] = True, _ABOVE
         follow(self.closed, levels.max(axis=1))
 
     def _throttling_faults(self) -> tuple[Mask, Mask]:

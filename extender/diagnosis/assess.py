@@ -22,6 +22,7 @@ from typing import NamedTuple
 from extender.diagnosis.attempts import Fits, NoRoom, try_copies, try_placement
 from extender.engine.allocate.precedence import with_usable_reservations
 from extender.engine.ownership import is_left_to_berth
+from extender.engine.run_times import with_forecast_window
 from extender.index.allocations import Allocation, AllocationState
 from extender.model.pod import Pod, PodPhase, RefusedBy
 from extender.model.refusal import PodRefusal
@@ -63,7 +64,7 @@ def assess(state: SchedulerState, pod: Pod, now: float) -> Iterator[Assessment]:
     Inside the block, the reservations that the pod may use are still lifted, so that whatever is
     said about its outcome is worked out on the same free room.
     """
-    known = state.store.pending.get(pod.uid)
+    known, pod = state.store.pending.get(pod.uid), with_forecast_window(state, pod)
     pending = replace(known, pod=pod) if known else PendingPod(pod, adopted=True)
     gang = state.store.unstarted_gang_of(pod) if known else None
     if outcome := _outcome_without_trial(state, pending):

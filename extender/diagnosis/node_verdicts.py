@@ -8,6 +8,7 @@ import numpy as np
 
 from extender.engine.allocate.precedence import with_usable_reservations
 from extender.engine.missing_metrics import policy_states_of
+from extender.engine.run_times import with_forecast_window
 from extender.engine.verbs.prioritize import scores_of
 from extender.index.node_names import OfferedNodes
 from extender.model.colocation import LendingStatus
@@ -53,6 +54,7 @@ def node_verdicts(
     state: SchedulerState, pod: Pod, offered: OfferedNodes, now: float, limit: int | None = None
 ) -> NodeVerdicts:
     """Evaluate the nodes as if the pod held and ran nowhere."""
+    pod = with_forecast_window(state, pod)
     with (
         with_usable_reservations(state, state.store.key_of(pod), [pod], now),
         state.index.trial() as trial,

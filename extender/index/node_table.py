@@ -26,10 +26,13 @@ from extender.model.node import Node
 from extender.model.numa import TopologyManagerPolicy
 from extender.model.pod import PodShape
 from extender.model.ports import HostPort
-from extender.model.resources import CPU, GPU, MEMORY, MILLI_GPU, PODS
+from extender.model.resources import BATCH_RESOURCES, CPU, GPU, MEMORY, MILLI_GPU, PODS
 
-MILLI_COLUMN, CPU_COLUMN, MEMORY_COLUMN, GPU_COLUMN, PODS_COLUMN, ABSENT_COLUMN = range(6)
-"""The fixed columns. The first three are in the order of the queues' basic resources.
+_FIXED = (MILLI_GPU, CPU, MEMORY, *BATCH_RESOURCES, GPU, PODS, "")
+MILLI_COLUMN, CPU_COLUMN, MEMORY_COLUMN, GPU_COLUMN, PODS_COLUMN, ABSENT_COLUMN = map(
+    _FIXED.index, (MILLI_GPU, CPU, MEMORY, GPU, PODS, "")
+)
+"""The fixed columns. The first five are in the order of the queues' basic resources.
 
 The absent column is all zeros, and stands for any resource that no node has.
 """
@@ -50,7 +53,7 @@ class NodeTable:
     """A mirror of every `NodeInfo` in arrays. All arrays are indexed by row."""
 
     def __init__(self) -> None:
-        self.columns = {name: at for at, name in enumerate((MILLI_GPU, CPU, MEMORY, GPU, PODS, ""))}
+        self.columns = {name: at for at, name in enumerate(_FIXED)}
         """Each resource's column."""
         self.nodes: list[Node | None] = []
         """None for a row that is not in use."""

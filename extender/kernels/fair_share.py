@@ -4,7 +4,8 @@ Among siblings, each queue first gets its quota, as far as it wants it. The rest
 priority after another, and within a priority by weight, lowered by past usage. Each queue's share
 is then divided among its children in the same way. `queues.fair_share` calls `divide_tree`.
 
-Siblings must come in order: highest priority first, then oldest, then by name.
+Siblings must come in order: highest priority first, then oldest, then by name. What nodes lend to
+batch pods is divided as any other resource is.
 """
 
 import numpy as np

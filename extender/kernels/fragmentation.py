@@ -105,13 +105,13 @@ def value_change(
 ) -> NDArray[np.int64]:
     """Return each node's value with the pod, less its value without. 0 if the pod does not fit.
 
-    `free` has each row's CPU, memory and whole GPUs. `installed` to `kinds` are the node table's,
-    and `premiums` to `variety` are a `FragmentationModel`'s. The pod takes `gpus` whole GPUs or, if
-    there are `needs`, which follow `rows`, so many units of each of that many.
+    A row of `free` begins with CPU and memory, and ends with whole GPUs. `installed` to `kinds` are
+    the node table's, and `premiums` to `variety` are a `FragmentationModel`'s. The pod takes `gpus`
+    whole GPUs or, if there are `needs`, which follow `rows`, so many units of each of that many.
     """
     out = np.zeros(len(rows), np.int64)
     for at, row in enumerate(rows):
-        free_cpu, free_memory, whole = free[row]
+        free_cpu, free_memory, whole = free[row, 0], free[row, 1], free[row, -1]
         if cpu > free_cpu or memory > free_memory or (gpus > whole and not len(needs)):
             continue
         unit = max(memory_mib[row], 1) * _UNITS_PER_THOUSANDTH

@@ -3,7 +3,7 @@
 `queues.order` describes the head of each line of waiting work. Each queue puts up its best head, by
 its priority in the queue, then by how far beyond its gang's minimum it is, then by whose user last
 started a job longest ago, then by due time. Siblings are compared by `_order_key`, and the winner's
-head goes up to stand for their parent.
+head goes up to stand for their parent. A dominant share is over all basic resources, lent ones too.
 """
 
 import numpy as np

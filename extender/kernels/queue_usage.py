@@ -37,13 +37,15 @@ UNRECLAIMABLE = ENTITLED + 1
 """The part of a queue's own BOUND that no reclaim may take."""
 LINES = UNRECLAIMABLE + 1
 
-GPUS, MILLICORES, BYTES, ANY_MODEL, FIRST_MODEL = range(5)
+GPUS, MILLICORES, BYTES, BATCH_MILLICORES, BATCH_BYTES, ANY_MODEL, FIRST_MODEL = range(7)
 """Resources. `ANY_MODEL` has the GPUs of waiting pods that accept any model.
 
 From `FIRST_MODEL` on, each resource is the GPUs of one model.
 """
-BASIC_RESOURCES = 3
-"""GPUs, CPU and memory."""
+BASIC_RESOURCES = 5
+"""GPUs, CPU and memory, and the CPU and memory that nodes lend to batch pods."""
+HOST_RESOURCES = (MILLICORES, BYTES, BATCH_MILLICORES, BATCH_BYTES)
+"""The basic resources but for GPUs."""
 
 MAX_AMOUNT = 1 << 45
 """More than any node has, and little enough that sums cannot overflow."""

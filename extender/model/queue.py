@@ -11,11 +11,13 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from extender.model.constraints import Requirement, matches_labels
-from extender.model.resources import GPU, MILLI
+from extender.model.resources import BATCH_RESOURCES, CPU, GPU, MEMORY, MILLI
 
 DEFAULT_QUEUE = "default"
 UNLIMITED = 1 << 62
 
+QUEUE_RESOURCES = (GPU, CPU, MEMORY, *BATCH_RESOURCES)
+"""What Queues count, besides the GPUs of each model."""
 MODEL_PREFIX = f"{GPU}/"
 """Followed by a GPU model's name, the resource name for GPUs of that model."""
 

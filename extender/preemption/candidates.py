@@ -21,10 +21,11 @@ from extender.index.node_table import MILLI_COLUMN, NodeTable
 from extender.kernels.preemption_cost import PLACES, TIER, WORK, preemption_costs
 from extender.kernels.queue_usage import (
     BASIC_RESOURCES,
-    BYTES,
+    BATCH_MILLICORES,
     DETACHED,
     ENTITLED,
     GPUS,
+    HOST_RESOURCES,
     MILLICORES,
     QUOTA,
     RETAINED,
@@ -85,7 +86,8 @@ def find_candidates(policy: VictimPolicy) -> Candidates:
     reasons = _possible_reasons(policy)
     slots = np.flatnonzero(reasons <= PreemptionReason.PREEMPT)
     facts = running_pods.facts.take(slots, 0)
-    size = np.where(facts[:, GPUS], facts[:, GPUS], facts[:, MILLICORES] // CORES_PER_GPU)
+    millicores = facts[:, MILLICORES] + facts[:, BATCH_MILLICORES]
+    size = np.where(facts[:, GPUS], facts[:, GPUS], millicores // CORES_PER_GPU)
     seconds = np.maximum(policy.context.unix_time - facts[:, SINCE], 1)
     works = np.minimum(size / MILLI * seconds, _MAX_WORK)
     # A member that its gang cannot spare costs the work of the whole gang.
@@ -145,7 +147,7 @@ def _possible_reasons(policy: VictimPolicy) -> _Ints:
         )
     if PreemptionReason.RECLAIM in policy.allowed_reasons and len(rows):
         by_gpus = _queues_over_share(policy, [GPUS, *queues.tree.models.values()])[rows]
-        by_others = _queues_over_share(policy, [MILLICORES, BYTES])[rows]
+        by_others = _queues_over_share(policy, [*HOST_RESOURCES])[rows]
         gpus = facts[:, GPUS] > 0
         over = np.where(gpus, by_gpus if policy.rules.milli else by_gpus | by_others, by_others)
         reasons[preemptible & queued & over] = PreemptionReason.RECLAIM

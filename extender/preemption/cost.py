@@ -6,7 +6,7 @@ from typing import NamedTuple
 from extender.index.cluster import Index
 from extender.model.pod import Pod
 from extender.model.preemption import Recovery
-from extender.model.resources import CPU, MILLI
+from extender.model.resources import BATCH_CPU, CPU, MILLI
 from extender.preemption.preemptor import placeholder_for
 from extender.preemption.protections import Protections
 from extender.preemption.scenario import Disruption, DisruptionCost, GangImpact, PreemptionReason
@@ -50,7 +50,10 @@ def disruption_of(
     for pod in pods:
         allocations.append(allocation := index.allocations[pod.uid])
         own = pod.shape.milli_on(index.node_infos[allocation.node].kind)
-        size = (own or dict(pod.shape.requests).get(CPU, 0) / CORES_PER_GPU) / MILLI
+        size = (
+            own
+            or sum(n for name, n in pod.shape.requests if name in (CPU, BATCH_CPU)) / CORES_PER_GPU
+        ) / MILLI
         work += size * max(unix_time - allocation.pod.since, 1)
         milli, priority = milli + own, max(priority, pod.priority)
         recovery = max(recovery, pod.traits.if_evicted.recovery)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from extender.index.allocations import Allocation
-from extender.kernels.queue_usage import BYTES, ENTITLED, GPUS, MILLICORES, RETAINED
+from extender.kernels.queue_usage import ENTITLED, GPUS, HOST_RESOURCES, RETAINED
 from extender.model.gpus import GpuKind
 from extender.model.pod import Pod
 from extender.preemption.cost import Eligibility
@@ -25,7 +25,7 @@ from extender.queues.fair_share import Entitlement, FairShare
 from extender.queues.tree import QueueNode
 from extender.queues.usage import QuotaCharge
 
-_CPU_AND_MEMORY = frozenset({MILLICORES, BYTES})
+_CPU_AND_MEMORY = frozenset(HOST_RESOURCES)
 
 
 class ReclaimRules:

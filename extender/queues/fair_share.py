@@ -18,12 +18,11 @@ from extender.kernels.queue_usage import (
     ANY_MODEL,
     BASIC_RESOURCES,
     BOUND,
-    BYTES,
     ENTITLED,
     FIRST_MODEL,
     GPUS,
+    HOST_RESOURCES,
     MEASURES,
-    MILLICORES,
     QUOTA,
     REQUESTED,
     RETAINED,
@@ -67,13 +66,13 @@ class FairShare:
         self.totals = self._unbound_supply()
         self.totals += usage.matrix[MEASURES + BOUND].sum(axis=1)
         self.totals -= usage.matrix[UNRECLAIMABLE] @ usage.outside
-        for resource in (GPUS, MILLICORES, BYTES, *tree.models.values()):
+        for resource in (GPUS, *HOST_RESOURCES, *tree.models.values()):
             requested = usage.matrix[REQUESTED, resource].tobytes()
             of_any_model = resource >= FIRST_MODEL and usage.matrix[REQUESTED, ANY_MODEL].tobytes()
             basis = (tree, total := int(self.totals[resource]), requested, of_any_model)
             if self._basis.get(resource) != basis:
                 self._basis[resource] = basis
-                unit = 1 if resource in (MILLICORES, BYTES) else MILLI
+                unit = 1 if resource in HOST_RESOURCES else MILLI
                 layout = (tree.rows, tree.edges, usage.parents, usage.priorities)
                 divide_tree(usage.matrix, resource, total, unit, *layout, self._strength_milli)
 

@@ -31,7 +31,7 @@ from extender.model.gpus import GpuKind
 from extender.model.pod import Pod, PodShape
 from extender.model.queue import MODEL_PREFIX, UNLIMITED
 from extender.model.refusal import PodRefusal, Refusal
-from extender.model.resources import CPU, GPU, MEMORY, MILLI
+from extender.model.resources import BATCH_CPU, BATCH_MEMORY, CPU, GPU, MEMORY, MILLI
 from extender.queues.registry import Queues
 from extender.queues.tree import QueueNode
 from extender.queues.usage import QueueUsage, QuotaCharge, add_to
@@ -44,7 +44,13 @@ _LIMIT_OF = {
 }
 """For each measure, the line of the matrix that limits it."""
 _ADMITTED = {ALLOCATED: ADMITTED, NON_PREEMPTIBLE: NON_PREEMPTIBLE_ADMITTED}
-_NOUNS = {GPU: "GPUs", CPU: "CPU", MEMORY: "memory"}
+_NOUNS = {
+    GPU: "GPUs",
+    CPU: "CPU",
+    MEMORY: "memory",
+    BATCH_CPU: "batch millicores",
+    BATCH_MEMORY: "batch memory",
+}
 
 
 class _Limit(NamedTuple):
@@ -262,7 +268,9 @@ def noun_for(resource: str) -> str:
 
 def format_quantity(resource: str, amount: int) -> str:
     """Write an amount exactly, as a Kubernetes quantity."""
-    if resource != MEMORY:
+    if resource == BATCH_CPU:
+        return str(amount)
+    if resource not in (MEMORY, BATCH_MEMORY):
         return f"{amount // MILLI}.{amount % MILLI:03}".rstrip("0").rstrip(".")
     for power, suffix in ((40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")):
         if amount and not amount % (1 << power):

@@ -13,7 +13,9 @@ from extender.kernels.queue_usage import (
     REQUESTED,
     UNRECLAIMABLE,
 )
+from extender.model.colocation import LENDING_KEY
 from extender.model.queue import DEFAULT_QUEUE, UNLIMITED, Queue
+from extender.model.resources import BATCH_RESOURCES
 from extender.queues.budgets import BudgetUse
 from extender.queues.fair_share import FairShare
 from extender.queues.limits import format_quantity, noun_for
@@ -50,6 +52,7 @@ class QueueStatuses:
         self._queues = queues = fair_share.queues
         sizes = fair_share.sum_nodes(queues.index.table.capacity).tolist()
         self._cluster = {name: sizes[at] for name, at in queues.usage.resources.items()}
+        self._hidden = () if LENDING_KEY in queues.index.table.policy_columns else BATCH_RESOURCES
         self._in_the_way = self._unreclaimable_orphans()
 
     def of(self, name: str) -> QueueStatus:
@@ -57,7 +60,9 @@ class QueueStatuses:
         row, queue_node = usage.row(name), tree.by_name.get(name)
         figures, models = usage.matrix[:, :, row].tolist(), tree.models.values()
         shown = {
-            key: at for key, at in usage.resources.items() if at < BASIC_RESOURCES or at in models
+            key: at
+            for key, at in usage.resources.items()
+            if (at < BASIC_RESOURCES or at in models) and key not in self._hidden
         }
         allocated, non_preemptible, requested, share = (
             {key: figures[line][at] for key, at in shown.items()}

@@ -41,8 +41,8 @@ from extender.model.caches import bounded_cache
 from extender.model.gpus import GpuKind
 from extender.model.node import Node
 from extender.model.pod import Pod, PodShape
-from extender.model.queue import DEFAULT_QUEUE, MODEL_PREFIX
-from extender.model.resources import CPU, GPU, MEMORY, PARTITIONED_MILLI
+from extender.model.queue import DEFAULT_QUEUE, MODEL_PREFIX, QUEUE_RESOURCES
+from extender.model.resources import BATCH_RESOURCES, GPU, PARTITIONED_MILLI
 from extender.queues.user_usage import UserUsage
 
 QuotaCharge = dict[int, int]
@@ -66,7 +66,7 @@ class QueueUsage:
     def __init__(self, scheduler_names: Set[str]) -> None:
         self.rows: dict[str, int] = {}
         """Each queue name's row in the matrix."""
-        self.resources = {name: at for at, name in enumerate((GPU, CPU, MEMORY, MODEL_PREFIX))}
+        self.resources = {name: at for at, name in enumerate((*QUEUE_RESOURCES, MODEL_PREFIX))}
         """Each resource's number in the matrix."""
         self.matrix = np.zeros((LINES, len(self.resources), 0), np.int64)
         """Indexed by line, resource and row. Replaced as it grows."""
@@ -285,7 +285,9 @@ class QueueUsage:
         charge = {
             self.resources[name]: min(amount, MAX_AMOUNT)
             for name, amount in (dict(shape.requests) | {GPU: milli}).items()
-            if amount and name in (GPU, CPU, MEMORY)
+            if amount
+            and name in QUEUE_RESOURCES
+            and (shape.qos.batch or name not in BATCH_RESOURCES)
         }
         for model in models if GPUS in charge else ():
             charge[self.resource(MODEL_PREFIX + model) if model else ANY_MODEL] = charge[GPUS]

@@ -1,7 +1,7 @@
 """How long jobs have lately run, from which Berth guesses the time of a job that states none.
 
-A guess orders waiting jobs, goes into start estimates, and says for how long a batch pod needs room.
-Nothing is evicted or backfilled on one.
+A guess orders waiting jobs, goes into start estimates, and says for how long a batch pod needs
+room. Nothing is evicted or backfilled on one.
 """
 
 import re

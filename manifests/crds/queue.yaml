@@ -51,15 +51,19 @@ spec:
                   type: string
                 quota:
                   description: >-
-                    What is guaranteed of nvidia.com/gpu, nvidia.com/gpu/MODEL, cpu and memory.
+                    What is guaranteed of nvidia.com/gpu, nvidia.com/gpu/MODEL, cpu, memory,
+                    kubernetes.io/batch-cpu (in millicores) and kubernetes.io/batch-memory.
                     Absent is 0.
                   type: object
                   maxProperties: 4096
                   x-kubernetes-validations: &resources
-                    - message: the resources are nvidia.com/gpu, nvidia.com/gpu/MODEL, cpu and memory
+                    - message: >-
+                        the resources are nvidia.com/gpu, nvidia.com/gpu/MODEL, cpu, memory,
+                        kubernetes.io/batch-cpu and kubernetes.io/batch-memory
                       optionalOldSelf: true
                       rule: >-
-                        self.all(k, k in ['nvidia.com/gpu', 'cpu', 'memory']
+                        self.all(k, k in ['nvidia.com/gpu', 'cpu', 'memory',
+                        'kubernetes.io/batch-cpu', 'kubernetes.io/batch-memory']
                         || k.startsWith('nvidia.com/gpu/') || oldSelf.hasValue() && k in oldSelf.value())
                   additionalProperties: &quantity
                     x-kubernetes-int-or-string: true

@@ -151,3 +151,9 @@ trainer.kubeflow.org: [trainjobs]
 {{- define "berth.byAController" -}}
 has(object.metadata.ownerReferences) && (request.userInfo.username == 'system:kube-controller-manager' || 'system:masters' in request.userInfo.groups || request.userInfo.username.startsWith('system:serviceaccount:') && !request.userInfo.username.startsWith('system:serviceaccount:' + request.namespace + ':'))
 {{- end }}
+
+{{/* "true" if the cgroup agent runs: as cgroupAgent.enabled says, or else if any node lends. */}}
+{{- define "berth.hasCgroupAgent" -}}
+{{- $lends := and (.Values.config.colocation).enabled .Values.config.colocation.pools (not .Values.config.shadow) -}}
+{{- if ternary .Values.cgroupAgent.enabled $lends (kindIs "bool" .Values.cgroupAgent.enabled) }}true{{ end -}}
+{{- end }}

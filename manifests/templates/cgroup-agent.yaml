@@ -1,4 +1,4 @@
-{{- if .Values.cgroupAgent.enabled }}
+{{- if include "berth.hasCgroupAgent" . }}
 {{- $name := print (include "berth.name" .) "-cgroups" }}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -8,19 +8,38 @@ metadata:
   labels: {{- include "berth.labels" . | nindent 4 }}
 spec:
   updateStrategy:
-    rollingUpdate: {maxUnavailable: 10%}
+    # The new agent is ready before the old one goes, so batch pods stay throttled.
+    rollingUpdate: {maxSurge: 10%, maxUnavailable: 0}
   selector:
-    matchLabels: &selector
+    matchLabels:
       app.kubernetes.io/name: berth-cgroups
       app.kubernetes.io/instance: {{ quote .Release.Name }}
   template:
     metadata:
-      labels: *selector
+      labels:
+        app.kubernetes.io/name: berth-cgroups
+        app.kubernetes.io/instance: {{ quote .Release.Name }}
+        berth.dev/throttles-batch: "true"
     spec:
       serviceAccountName: {{ $name }}
       priorityClassName: system-node-critical
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.cgroupAgent.nodeSelector }}
+      {{- $pools := (.Values.config.colocation).pools | default list }}
+      {{- $terms := list }}
+      {{- range $pools }}
+      {{- $labels := list }}
+      {{- range $key, $value := .nodeSelector }}
+      {{- $labels = append $labels (dict "key" $key "operator" "In" "values" (list (toString $value))) }}
+      {{- end }}
+      {{- $terms = append $terms (ternary (dict "matchExpressions" $labels) nil (not (empty $labels))) }}
+      {{- end }}
+      {{- if and $terms (eq (len $terms) (len (compact $terms))) (not .Values.cgroupAgent.enabled) }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms: {{ toJson $terms }}
+      {{- end }}
       tolerations: {{ toJson .Values.cgroupAgent.tolerations }}
       securityContext:
         # The cgroup files belong to root, which needs no capability to write them.
@@ -30,7 +49,11 @@ spec:
         - name: agent
           image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [agent, --no-devices, --cgroup-root=/cgroup]
+          args: [agent, --no-devices, --cgroup-root=/cgroup, --ready-file=/run/berth/ready]
+          # Berth lends by the cautious rule on a node whose agent is not ready.
+          readinessProbe:
+            exec: {command: [test, -e, /run/berth/ready]}
+            timeoutSeconds: 5
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
@@ -38,7 +61,9 @@ spec:
           securityContext: {{- include "berth.containerSecurity" . | nindent 12 }}
           volumeMounts:
             - {name: cgroup, mountPath: /cgroup}
+            - {name: run, mountPath: /run/berth}
       volumes:
+        - {name: run, emptyDir: {medium: Memory}}
         - name: cgroup
           hostPath: {path: {{ quote .Values.cgroupAgent.root }}, type: Directory}
 ---
@@ -55,7 +80,7 @@ metadata:
   name: {{ $name }}
   labels: {{- include "berth.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

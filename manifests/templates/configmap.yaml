@@ -12,6 +12,9 @@
 {{- fail "config.telemetry.adoptPods needs webhook.enabled" }}
 {{- end }}
 {{- $config := merge (dict "holderNamespace" (include "berth.holderNamespace" .)) .Values.config }}
+{{- if and .Values.config.holderNamespace (include "berth.hasCgroupAgent" .) }}
+{{- $config = merge (dict "colocation" (dict "agentNamespace" .Release.Namespace)) $config }}
+{{- end }}
 {{- if .Values.agent.nri }}
 {{- if without (compact (list .Values.agent.runtimeClassName $config.shareRuntimeClass)) "nvidia" }}
 {{- fail "agent.nri uses no RuntimeClass, so unset agent.runtimeClassName and config.shareRuntimeClass" }}

@@ -5,7 +5,7 @@
 {{- if .Values.agent.enabled }}
 {{- $grants = append $grants (dict "account" (print $name "-agent") "scc" "privileged" "in" .Release.Namespace) }}
 {{- end }}
-{{- if .Values.cgroupAgent.enabled }}
+{{- if include "berth.hasCgroupAgent" . }}
 {{- $grants = append $grants (dict "account" (print $name "-cgroups") "scc" "privileged" "in" .Release.Namespace) }}
 {{- end }}
 {{- if include "berth.shares" . }}

@@ -1,5 +1,5 @@
 {{- $namespaces := list }}
-{{- if or .Values.agent.enabled .Values.cgroupAgent.enabled }}
+{{- if or .Values.agent.enabled (include "berth.hasCgroupAgent" .) }}
 {{- $namespaces = append $namespaces .Release.Namespace }}
 {{- end }}
 {{- if include "berth.shares" . }}

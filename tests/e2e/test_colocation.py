@@ -13,8 +13,9 @@ from app.metrics_sources.usage_queries import node_queries
 from app.settings import Settings
 from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY
-from tests.support.cgroups import add_cgroup, read_cgroup
+from tests.support.cgroups import add_cgroup, add_root, read_cgroup
 from tests.support.commands import of_kind
+from tests.support.e2e.node_with_agent import NodeWithAgent
 from tests.support.e2e.operators import install_crd, manifests
 from tests.support.e2e.queues import events, install_queues, replicas, until_running
 from tests.support.e2e.telemetry import MetricsAdapter
@@ -126,6 +127,44 @@ def test_batch_pods_come_and_go_with_the_load_under_koordinators_manifests(insta
     assert "cannot read the nodes' history" not in install.berth.log.read_text()
 
 
+@pytest.mark.usefixtures("koordinator")
+def test_a_rising_tide_is_met_by_throttling_before_any_eviction(install, monitoring, tmp_path):
+    own = QUICK | {"starvedSeconds": 3}
+    settings = {"colocation": own, "telemetry": {"settleSeconds": 0}}
+    node = install.cleanup.enter_context(NodeWithAgent(install, monitoring, "a", tmp_path))
+    flags = [f"--prometheus-url={monitoring.url}"]
+    install.start(node_manifest("a", 0, labels=WEB), flags=flags, **settings)
+    install.create(a_service("web", cpu="64", nodeName="a"))
+    node.set_load(10)
+    until_lending(install, "fixed-margin", pytest.approx(32, abs=6), "a")
+
+    node.start_agent()
+    until_lending(install, "agent", pytest.approx(32, abs=6), "a")
+    work = replicas("batch", 3, 0, cpu="0", memory="0", limits={BATCH_CPU: "8000"})
+    install.create_temporary(work)
+    until_running(install, web=1, batch=3)
+    node.until_quotas(8, 8, 8)
+
+    node.set_load(46.25)
+    node.until_quotas(4, 4, 4)
+    # Without throttling the node would have been above `evict` for all of this time.
+    polls = install.metric("berth_usage_polls_total", result="ok")
+    wait_for(lambda: install.metric("berth_usage_polls_total", result="ok") > polls + 20, "polls")
+    assert node.percent_in_use() == pytest.approx(65, abs=4)
+    node.set_load(10)
+    node.until_quotas(8, 8, 8)
+    assert install.metric("berth_evictions_total") == 0
+
+    node.set_load(57.5)
+    node.until_quotas(1.6, 1.6, 1.6)
+    until_running(install, web=1, batch=1)
+    assert ["stay throttled" in each["message"] for each in events(install, "GivenBack")] == [1, 1]
+    node.until_quotas(4.8)
+
+    node.stop_agent()
+    node.until_quotas(8)
+
+
 def test_a_series_that_has_only_just_begun_does_not_read_as_an_idle_node(install, monitoring):
     install.cleanup.enter_context(monitoring.metering(install.cluster))
     install.create(node_manifest("young", 0, annotations={LOAD: "80,20"}))
@@ -157,8 +196,7 @@ def test_the_forecast_is_warmed_from_prometheus_and_the_figures_go_with_the_sett
     )
     install.cleanup.callback(berth.kill)
 
-    until_lending(install, "forecast", pytest.approx(64 * 0.65 - 32, abs=0.5), "a")
-    until_lending(install, "forecast", pytest.approx(64 * 0.6 - 6.4, abs=0.5), "b")
+    until_lending(install, "forecast", pytest.approx(64 * 0.6 - 6.4, abs=0.5), "a", "b")
     pod = pod_manifest("asking", 0, labels={QOS: "BE"})
     [figures] = [
         n["lending"]
@@ -166,6 +204,7 @@ def test_the_forecast_is_warmed_from_prometheus_and_the_figures_go_with_the_sett
         if n["node"] == "a"
     ]
     assert figures["millicores"]["forecast"] == pytest.approx(32_000, abs=500)
+    assert figures["millicores"]["lendable"] == pytest.approx(64_000 * 0.65 - 32_000, abs=500)
 
     berth.kill()
     install.start_berth()
@@ -181,7 +220,7 @@ def usage(name, cpu, **more):
 @pytest.mark.usefixtures("koordinator")
 def test_with_metrics_server_batch_pods_borrow_idle_gpus_and_get_cgroup_limits(install, tmp_path):
     settings = {"colocation": QUICK | {"maxAgeSeconds": 600}}
-    values = {"cgroupAgent.enabled": True}
+    values = {}
     install.install_chart(values, **settings)
     install.cluster.call(
         "POST",
@@ -189,7 +228,7 @@ def test_with_metrics_server_batch_pods_borrow_idle_gpus_and_get_cgroup_limits(i
         of_kind(install.chart, "DaemonSet"),
         dryRun="All",
     )
-    (tmp_path / "cgroup.controllers").touch()
+    add_root(tmp_path)
     kubeconfig = install.kubeconfig_of("berth-cgroups")
     options = [
         "--no-devices",

@@ -2,17 +2,10 @@ import json
 import re
 
 import pytest
-from typer.testing import CliRunner
 
-from app.cli.main import berth
 from app.errors import UserError
 from app.simulate.builders import queue_manifest
-from tests.support.scenarios import nodes, training, written
-
-
-def simulate(*arguments):
-    words = ["simulate", *map(str, arguments)]
-    return CliRunner().invoke(berth, words, env={"COLUMNS": "140"}, catch_exceptions=False).stdout
+from tests.support.scenarios import nodes, simulate, training, written
 
 
 def test_pack_needs_no_arguments():

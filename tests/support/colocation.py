@@ -8,9 +8,14 @@ from collections import Counter, deque
 import numpy as np
 from msgspec.structs import replace
 
+from app.dialects.core.pods import PodReader
+from app.dialects.decoding.lenient import convert
+from app.dialects.decoding.objects import PodObject
+from app.dialects.names import THROTTLES
 from app.dialects.schedulers.koordinator import QOS
 from app.settings import Settings
 from app.settings.core_config import colocation_config
+from app.simulate.builders import pod_manifest
 from extender.colocation.node_pods import placed_key
 from extender.colocation.node_usage import UsagePoll
 from extender.engine.metric_events import put_usage
@@ -53,6 +58,16 @@ def service(name, cpu=1, *, gpus=0, queue="", qos="LS", age=1000, **details):
     )
 
 
+def agent(node="a", namespace="kube-system", ready="True", **details):
+    """Return the cgroup agent's pod on a node."""
+    manifest = pod_manifest(f"agent-{node}", 0, cpu="0", memory="0", labels={THROTTLES: "true"})
+    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "a", "controller": True}
+    manifest["metadata"] |= {"uid": f"agent-{node}", "namespace": namespace, **details}
+    manifest["metadata"]["ownerReferences"], manifest["spec"]["nodeName"] = [owner], node
+    manifest["status"] = {"phase": "Running", "conditions": [{"type": "Ready", "status": ready}]}
+    return replace(PodReader(COLOCATION_ON).read(convert(manifest, PodObject)), since=1)
+
+
 class ColocationCluster(FakeCluster):
     """A fake cluster that polls usage and writes the nodes' statuses at every step."""
 
@@ -66,6 +81,8 @@ class ColocationCluster(FakeCluster):
         self.uses = {}
         """What batch pods use, by name, if not what they ask for."""
         self.writes, self.poll_error, self.age = [], None, 0
+        self.throttles = True
+        """Whether a node's CPU ceiling is kept."""
 
     def tick(self, seconds=0):
         self.now += seconds
@@ -79,14 +96,26 @@ class ColocationCluster(FakeCluster):
         if self.poll_error:
             return UsagePoll([Poll(error=self.poll_error)] * 2)
         totals, pods = {name: np.array(own) * UNITS for name, own in self.load.items()}, {}
-        for pod in self.pods.values():
-            if pod.node in totals and pod.shape.qos.batch:
-                own = self.uses.get(pod.name)
-                use = np.array(own) * UNITS if own else expected_use(pod.shape)
-                pods[self._key_of(pod)], totals[pod.node] = use, totals[pod.node] + use
+        for name, total in totals.items():
+            uses = {
+                self._key_of(pod): np.array(own) * UNITS
+                if (own := self.uses.get(pod.name))
+                else expected_use(pod.shape)
+                for pod in self.pods.values()
+                if pod.node == name and pod.shape.qos.batch
+            }
+            share = self._share_left(name, total[0], sum(each[0] for each in uses.values()))
+            uses = {key: each * (share, 1) for key, each in uses.items()}
+            pods, totals[name] = pods | uses, total + sum(uses.values())
         ages = [self.age] * len(totals)
         polls = [Poll(list(totals), [each[at] for each in totals.values()], ages) for at in (0, 1)]
         return UsagePoll(polls, [{key: each[at] for key, each in pods.items()} for at in (0, 1)])
+
+    def _share_left(self, name, services, wanted):
+        node = self.state.index.nodes.get(name)
+        if not (self.throttles and node and node.cpu_ceiling and wanted):
+            return 1
+        return min(max(node.cpu_ceiling - services, node.cpu_ceiling * 0.04) / wanted, 1)
 
     @staticmethod
     def _key_of(pod):
@@ -99,7 +128,14 @@ class ColocationCluster(FakeCluster):
         lent = dict(zip(names, batch_resources.amounts or (), strict=False))
         self.writes.append(batch_resources)
         self.state.batch_resources.written(batch_resources, self.now, succeeded=True)
-        self.add(replace(node, allocatable=kept | lent, lending_reason=batch_resources.reason))
+        self.add(
+            replace(
+                node,
+                allocatable=kept | lent,
+                lending_reason=batch_resources.reason,
+                cpu_ceiling=batch_resources.cpu_ceiling,
+            )
+        )
 
     def set_load(self, **load):
         self.load |= load

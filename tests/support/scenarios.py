@@ -1,7 +1,9 @@
 """Small scenarios for the simulator, and their results."""
 
 import yaml
+from typer.testing import CliRunner
 
+from app.cli.main import berth
 from app.simulate.day.compare import play_all
 from app.simulate.day.scenario import read_scenario
 
@@ -30,6 +32,11 @@ def played(folder, *, snapshot=None, configs=(), **keys):
     """Return each scheduler's results, by its name."""
     scenario = read_scenario(written(folder, "day.yaml", {"hours": 2} | keys))
     return {each["name"]: each for each in play_all(scenario, snapshot, configs)}
+
+
+def simulate(*arguments):
+    words = ["simulate", *map(str, arguments)]
+    return CliRunner().invoke(berth, words, env={"COLUMNS": "140"}, catch_exceptions=False).stdout
 
 
 def measure(results, key):

@@ -196,12 +196,12 @@ class PodReader:
             error=shortened("; ".join(list(dict.fromkeys(errors))[:3])) if errors else "",
         )
 
-    def _is_ready_agent(self, source: PodObject) -> bool:
-        """Say whether a pod is the cgroup agent at work. Only Berth's own namespace is believed."""
+    def _is_ready_agent(self, source: PodObject, namespace: str | None) -> bool:
+        """Say whether a pod is the cgroup agent at work. Only one namespace is believed."""
         metadata = source.metadata
         return (
             metadata.labels.get(names.THROTTLES) == "true"
-            and self.holder_namespace in (None, metadata.namespace)
+            and (namespace or self.holder_namespace) in (None, metadata.namespace)
             and metadata.deletion_timestamp is None
             and _has_condition(source, "Ready")
         )
@@ -231,7 +231,7 @@ class PodReader:
         constraints, qos = _constraints(spec), _ORDINARY
         if self._colocation:
             qos = read_qos(source, totals, self._colocation, errors)
-            if self._is_ready_agent(source):
+            if self._is_ready_agent(source, self._colocation.agent_namespace):
                 qos = replace(qos, throttles=True)
         shape = PodShape(
             requests=amounts(totals),

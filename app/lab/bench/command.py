@@ -81,6 +81,10 @@ def bench(
     before: Annotated[
         Path | None, Option(help="A checkout of earlier code, for decisions to compare with.")
     ] = None,
+    series: Annotated[
+        Path | None,
+        Option(help="CSV of real load, for lending: seconds, then CPU % of each.", metavar="FILE"),
+    ] = None,
     repeats: Annotated[
         int | None, Option(min=1, help="Runs to take each median of. Default: 7, or 1 in the race.")
     ] = None,
@@ -115,6 +119,7 @@ def bench(
     """Measure Berth's speed, each figure beside a baseline from the same run."""
     chosen = [only] if only else _USUAL
     gang = gang or (512 if nodes > 512 else nodes // 2)
+    _check_series(only, series)
     if only is Benchmark.RACE and not (constrained or before):
         from app.lab.bench.race.report import RaceOptions, race
 
@@ -156,7 +161,9 @@ def bench(
     from app.lab.bench import full_report, report, scale_report
     from app.lab.bench.rows import BenchRow, print_rows
     from app.lab.bench.scheduler_report import SchedulerReport
+    from app.simulate.load_series import read_series
 
+    load = read_series(series) if series else None
     console = Console(highlight=False)
     behind = SchedulerReport(console, kubernetes, nodes, repeats, bare=bare or constrained)
     handovers = repeats * _HANDOVERS_PER_REPEAT
@@ -168,7 +175,7 @@ def bench(
             behind.constrained_rows(pods) if constrained else behind.throughput_rows(pods)
         ),
         Benchmark.GANG: lambda: behind.gang_rows(gang),
-        Benchmark.LENDING: lambda: [report.lending_row(console, nodes)],
+        Benchmark.LENDING: lambda: [report.lending_row(console, nodes, load)],
         Benchmark.FAULTS: lambda: report.fault_rows(
             console, kubernetes, nodes // 5, pods * 5, requests, repeats
         ),
@@ -196,8 +203,13 @@ def bench(
     with until_interrupted():
         rows = [row for name, run in runs.items() if name in chosen for row in run()]
         if only is Benchmark.LENDING:
-            report.print_lending_cases(console, nodes)
+            report.print_lending_cases(console, nodes, load)
         print_rows(console, rows)
+
+
+def _check_series(only: Benchmark | None, series: Path | None) -> None:
+    if series and only is not Benchmark.LENDING:
+        raise UserError("with --series, give --only lending")
 
 
 def _check_race_options(only: Benchmark | None, *options: object) -> None:

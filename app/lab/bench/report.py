@@ -4,16 +4,24 @@ from contextlib import ExitStack
 
 from rich import box
 from rich.console import Console
+from rich.markup import escape
 from rich.table import Table
 
 from app.lab.bench.faults import FaultBench
-from app.lab.bench.lending import MIN_LENDING_RATIO, VARIATIONS, LendingCase, compare
+from app.lab.bench.lending import (
+    MIN_LENDING_RATIO,
+    SERIES_VARIATIONS,
+    VARIATIONS,
+    LendingCase,
+    compare,
+)
 from app.lab.bench.probing import REQUESTS_PER_SECOND
 from app.lab.bench.queues import FEW, MANY, measure_decisions
 from app.lab.bench.rows import BenchRow
 from app.lab.bench.telemetry import measure_policy
 from app.lab.bench.verbs import measure_verbs
 from app.lab.control_plane.lab import Lab
+from app.simulate.load_series import LoadSeries
 
 _MAX_LATENCY_RATIO = 2.0
 _MAX_QUEUES_RATIO = 2.0
@@ -73,29 +81,30 @@ def queue_rows(console: Console, nodes: int, decisions: int) -> list[BenchRow]:
     ]
 
 
-def print_lending_cases(console: Console, nodes: int) -> None:
+def print_lending_cases(console: Console, nodes: int, series: LoadSeries | None) -> None:
     """Show how the figure moves with the load and the settings."""
     heads = ("Lending", "Overload", "Forecast", "Fixed", "Ratio", "Writes/h")
     table = Table(*heads, box=box.SIMPLE_HEAD)
-    for name, case in VARIATIONS.items():
+    for name, case in (SERIES_VARIATIONS if series else VARIATIONS).items():
         with console.status(name):
-            each = compare(case._replace(nodes=nodes))
+            each = compare(case._replace(nodes=nodes, series=series))
         figures = (f"{each.overload:.1%}", f"{each.hours:,.0f}", f"{each.fixed_hours:,.0f}")
         table.add_row(name, *figures, f"{each.ratio:.2f}", f"{each.writes_per_hour:.1f}")
     console.print(table)
 
 
-def lending_row(console: Console, nodes: int) -> BenchRow:
+def lending_row(console: Console, nodes: int, series: LoadSeries | None) -> BenchRow:
     with console.status("Lending by forecast and by fixed margins"):
-        usual = compare(LendingCase(nodes))
+        usual = compare(LendingCase(nodes, series=series))
+    load = f"the load in {escape(series.path.name)}" if series else "synthetic load"
     return BenchRow(
         "CPU-hours lent",
         f"{usual.hours:,.0f}",
         f"{usual.fixed_hours:,.0f}",
         usual.ratio,
-        f">= {MIN_LENDING_RATIO:g}",
+        "" if series else f">= {MIN_LENDING_RATIO:g}",
         usual.ratio >= MIN_LENDING_RATIO,
-        "Lent: by a node of 64 cores in a week of synthetic load."
+        f"Lent: by a node of 64 cores in a week of {load}."
         f" Baseline: the best fixed margin at the same rate of overload, {usual.overload:.1%}."
         f" The status is written {usual.writes_per_hour:.1f} times an hour.",
     )

@@ -1,7 +1,7 @@
 """A real Prometheus on loopback, which scrapes the lab's exporter."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -50,8 +50,10 @@ class Monitoring:
             yield cls(Path(folder), cleanup, scrape_seconds)
 
     @contextmanager
-    def metering(self, cluster: Cluster) -> Iterator[None]:
-        with closing(UsageExporter(cluster)) as meters:
+    def metering(
+        self, cluster: Cluster, exporter: Callable[[Cluster], UsageExporter] = UsageExporter
+    ) -> Iterator[None]:
+        with closing(exporter(cluster)) as meters:
             self.exporter.live.append(meters)
             try:
                 yield

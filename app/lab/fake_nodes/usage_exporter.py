@@ -78,6 +78,10 @@ class UsageExporter(Collector):
                 add("container_memory_rss", labels, use.used_bytes, now)
         return iter(families.values())
 
+    def cores_of(self, uid: str, requested: float) -> float:
+        """Return the cores that a batch pod would use on an empty node."""
+        return requested
+
     def _follow(self) -> None:
         while not self._closed.wait(_REFRESH_SECONDS):
             with suppress(LabError, httpx.HTTPError):
@@ -101,7 +105,10 @@ class UsageExporter(Collector):
             asked, own = pod_requests(pod, []).totals, pod.metadata
             if not BATCH_RESOURCES.isdisjoint(asked):
                 use = _Use(
-                    min(asked.get(BATCH_CPU, 0) / MILLI, max(millicores / MILLI - cores, 0)),
+                    min(
+                        self.cores_of(own.uid, asked.get(BATCH_CPU, 0) / MILLI),
+                        max(millicores / MILLI - cores, 0),
+                    ),
                     min(asked.get(BATCH_MEMORY, 0), max(size - used, 0)),
                 )
                 cores, used = cores + use.cores, used + use.used_bytes

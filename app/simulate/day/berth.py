@@ -275,7 +275,9 @@ class SimulatedBerth:
 def _agent_on(node: str) -> Pod:
     """Return the cgroup agent's pod, which takes no room here."""
     name, shape = f"agent-{node}", PodShape((), qos=Qos(throttles=True))
-    return Pod(name, "kube-system", name, shape, traits=PreemptionTraits(per_node=True), node=node, since=1)
+    return Pod(
+        name, "kube-system", name, shape, traits=PreemptionTraits(per_node=True), node=node, since=1
+    )
 
 
 def _queue_order(pod: Pod) -> tuple[int, str]:

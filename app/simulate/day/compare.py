@@ -68,7 +68,10 @@ def compared_schedulers(
 
 
 def play_all(
-    scenario: Scenario, path: Path | None, configs: Sequence[Path] = (), series: LoadSeries | None = None
+    scenario: Scenario,
+    path: Path | None,
+    configs: Sequence[Path] = (),
+    series: LoadSeries | None = None,
 ) -> list[dict[str, Any]]:
     """Play the day under each scheduler. All input is checked before the first day begins."""
     snapshot = read_snapshot(path) if path else None
@@ -85,7 +88,10 @@ def play_all(
 
 
 def script_for(
-    scenario: Scenario, snapshot: Path | Snapshot | None, setup: Configuration, series: LoadSeries | None = None
+    scenario: Scenario,
+    snapshot: Path | Snapshot | None,
+    setup: Configuration,
+    series: LoadSeries | None = None,
 ) -> Script:
     script = Script(scenario.seed, scenario.hours * 3600, series=series)
     if series:

@@ -1,5 +1,7 @@
 """The figures of a day, as JSON, as the rows of a table and as plots."""
 
+from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 from app.simulate import page
@@ -93,9 +95,16 @@ _OF_QUEUES = {
 }
 
 
-def summary(scenario: Scenario, results: list[dict[str, Any]]) -> Summary:
+def summary(scenario: Scenario, *days: list[dict[str, Any]]) -> Summary:
+    """Return the figures of a day, or the means of several. Each day has a result per scheduler."""
+    results = [
+        _mean([each | {"notes": None} for each in own])
+        | {"notes": list(dict.fromkeys(note for each in own for note in each["notes"]))}
+        for own in zip(*days, strict=True)
+    ]
     return {
         "seed": scenario.seed,
+        "seeds": len(days),
         "hours": scenario.hours,
         "nodes": results[0]["nodes"],
         "gpus": results[0]["gpus"],
@@ -119,12 +128,28 @@ def report_of(summary: Summary) -> Report:
             if queue and any(each["queues"][queue][measure.key] for each in results)
         ]
     title = "{hours} h on {nodes:,} nodes with {gpus:,} GPUs, seed {seed}".format(**summary)
+    if (more := summary["seeds"] - 1) > 0:
+        title = title.replace("seed", "mean of seeds") + f" to {summary['seed'] + more}"
     glossary = {term: words.format(**summary["assumptions"]) for term, words in _GLOSSARY.items()}
     return Report(title, summary, without_empty_lines(found.items()), glossary)
 
 
 def html_page(summary: Summary) -> str:
-    return page.page(report_of(summary), _PLOTS, page.TimeAxis(summary["hours"], "h"))
+    plots = {key: words for key, words in _PLOTS.items() if summary["gpus"] or key != "gpuPercent"}
+    return page.page(report_of(summary), plots, page.TimeAxis(summary["hours"], "h"))
+
+
+def _mean(days: Sequence[Any]) -> Any:
+    """Average each figure over the days that have it."""
+    given = [each for each in days if each is not None]
+    if all(each == given[0] for each in given):
+        return given[0] if given else None
+    if isinstance(given[0], dict):
+        keys = dict.fromkeys(key for each in given for key in each)
+        return {key: _mean([each.get(key) for each in given]) for key in keys}
+    if isinstance(given[0], list):
+        return [_mean(each) for each in zip(*given, strict=True)]
+    return round(fmean(given), 3)
 
 
 def _line(label: str, measure: Measure, figures: list[dict[str, Any]]) -> ReportLine:

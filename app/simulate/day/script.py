@@ -81,7 +81,9 @@ class Script:
     @property
     def past_seconds(self) -> int:
         """How much of the load before the day is known."""
-        length = self.series.shares.shape[1] * synthetic_load.STEP_SECONDS if self.series else math.inf
+        length = (
+            self.series.shares.shape[1] * synthetic_load.STEP_SECONDS if self.series else math.inf
+        )
         return int(min(length - self.seconds, PAST_SECONDS))
 
     def rng(self, *names: str) -> np.random.Generator:
@@ -105,8 +107,12 @@ class Script:
     def _series_for(self, name: str, series: LoadSeries, rng: np.random.Generator) -> Floats:
         """Return the column of a service's name, or else draw one that is unused, if any is."""
         left = [each for each in series.names if each not in self._drawn] or series.names
-        self._drawn.append(column := name if name in series.names else left[rng.integers(len(left))])
-        self.notes.append(f"The load of {name} is the column {column} of {series.path.name}.")
+        self._drawn.append(
+            column := name if name in series.names else left[rng.integers(len(left))]
+        )
+        self.notes.append(
+            f"With seed {self.seed}, {name or 'each saved service'} follows the series {column}."
+        )
         return np.asarray(series.shares[series.names.index(column)])
 
 

@@ -6,7 +6,15 @@ from app.agent.cgroups import Cgroups, PodWithContainerIds
 from app.dialects.decoding.lenient import convert
 from app.errors import UserError
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY
-from tests.support.cgroups import CGROUPFS, SYSTEMD, UNSET, add_cgroup, read_cgroup, use_memory
+from tests.support.cgroups import (
+    CGROUPFS,
+    SYSTEMD,
+    UNSET,
+    add_cgroup,
+    add_root,
+    read_cgroup,
+    use_memory,
+)
 
 UID = "0f8e1b2c-3d4e-4f50-a617-28394a5b6c7d"
 GIB, UNTOUCHED = str(1 << 30), tuple(UNSET.values())
@@ -24,7 +32,7 @@ def a_source(*containers, init=(), uid=UID, **status):
 
 @pytest.fixture
 def cgroups(tmp_path):
-    (tmp_path / "cgroup.controllers").touch()
+    add_root(tmp_path)
     return Cgroups(tmp_path)
 
 
@@ -119,8 +127,9 @@ def test_a_pod_that_outgrew_its_limit_is_throttled_until_it_fits(cgroups, tmp_pa
 def test_it_waits_for_the_cgroup_writes_once_and_undoes_a_reset(cgroups, tmp_path, caplog):
     caplog.set_level(logging.INFO)
     cgroups.put(a_source(limited(memory="1000001k")), "")
+    before = set(tmp_path.rglob("*"))
     cgroups.enforce()
-    assert [each.name for each in tmp_path.iterdir()] == ["cgroup.controllers"]
+    assert set(tmp_path.rglob("*")) == before
 
     folder = add_cgroup(tmp_path, UID)
     for _ in range(3):
@@ -128,7 +137,7 @@ def test_it_waits_for_the_cgroup_writes_once_and_undoes_a_reset(cgroups, tmp_pat
     (folder / "cpu.weight").write_text("1\n")
     cgroups.enforce()
 
-    assert (caplog.messages, read_cgroup(folder)[0]) == (["limited"] * 4, "79")
+    assert (caplog.messages, read_cgroup(folder)[0]) == (["limited"] * 3, "79")
 
 
 def test_a_file_that_cannot_be_set_is_reported_once_and_stops_no_other(cgroups, tmp_path, caplog):

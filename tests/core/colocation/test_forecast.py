@@ -5,10 +5,12 @@ import math
 import numpy as np
 import pytest
 
+from app.dialects.names import RUNTIME
 from app.lab.bench.lending import MIN_LENDING_RATIO, TUNING_SEED, LendingCase, compare
 from extender.colocation.forecast import SLOT_SECONDS, SLOTS_PER_DAY, PeakForecast
+from extender.engine.events import remove_pod
 from extender.index.node_table import NodeTable
-from tests.support.colocation import ColocationCluster, lending_node
+from tests.support.colocation import ColocationCluster, agent, batch, lending_node
 from tests.support.fake_cluster import START
 
 HOUR, DAY = 3600, 86400
@@ -22,12 +24,12 @@ def office(unix_time):
 def forecast_after(load, hours, fit_hours_ago=0):
     table = NodeTable()
     table.take_row()
-    forecast, end = PeakForecast(table, 2 * HOUR), hours * HOUR
+    forecast, end = PeakForecast(table, [2 * HOUR]), hours * HOUR
     for at in range(0, end + 1, SLOT_SECONDS):
         forecast.record(at, ONE, np.array([load(at)]))
         if at == end - fit_hours_ago * HOUR:
             forecast.fit(at, ONE, np.array([0.02]))
-    return forecast.peaks(np.zeros(len(table.open), np.int64))[0]
+    return forecast.peaks(np.zeros(len(table.open), np.int64))[0, 0]
 
 
 def late(hours, extra):
@@ -61,23 +63,69 @@ def test_a_fit_follows_the_clock_and_expires():
     assert math.isnan(forecast_after(office, 96 + 8, fit_hours_ago=4))
 
 
-def test_a_node_lends_by_the_margin_until_it_has_a_history_and_then_less_before_its_daily_peak():
-    cluster = ColocationCluster(
-        lending_node("a"), lending_node("new"), pool={"forecast": True}
-    ).run(1)
-    lending, rows = cluster.state.lending, np.array([cluster.state.index.node_infos["a"].row])
-    assert cluster.lent() == ("fixed-margin", 50, 55)
-
+def with_a_peak_in_90_minutes(cluster, *rising):
+    """Give all nodes four days of history at 10%. The named ones rise to 45% every day."""
+    lending, names = cluster.run(1).state.lending, list(cluster.load)
+    rows = cluster.state.index.node_names.rows_of(names)
     for ago in range(1, 4 * SLOTS_PER_DAY):
-        at, busy = START - ago * SLOT_SECONDS, 0.8 < ago / SLOTS_PER_DAY % 1 < 0.95
-        lending.record_history(
-            0, at, rows, np.array([(45 if busy else 10) * 1e3 + 7e3]), np.array([7e3])
-        )
-        lending.record_history(1, at, rows, np.array([10 << 30]), np.zeros(1))
+        busy = 0.8 < ago / SLOTS_PER_DAY % 1 < 1 - 1.5 / 24
+        services = np.array([45e3 if busy and name in rising else 10e3 for name in names])
+        lending.record_history(START - ago * SLOT_SECONDS, rows, services + 7e3, services * 0 + 7e3)
     list(lending.refit(START))
+    return cluster.run(1)
 
-    assert cluster.run(1).lent() == ("forecast", 20, 55)
+
+def forecasting(*objects):
+    return ColocationCluster(lending_node("a"), *objects, pool={"forecast": True})
+
+
+def stating(runtime, name="job", cpu=30):
+    return batch(name, cpu, annotations={RUNTIME: runtime} if runtime else {})
+
+
+def test_a_node_lends_by_the_margin_until_it_has_a_history():
+    cluster = with_a_peak_in_90_minutes(forecasting(), "a")
+    cluster.add(lending_node("new"))
+    cluster.set_load(new=(10, 10)).run(10)
+
+    assert cluster.lent("a") == ("forecast", 50, 55)
     assert cluster.lent("new") == ("fixed-margin", 50, 55)
+
+
+@pytest.mark.parametrize(
+    ("runtime", "cores"), [("10m", 50), ("1h", 50), ("61m", 20), ("48h", 20), ("", 20)]
+)
+def test_without_the_agent_a_pod_gets_what_is_left_for_as_long_as_it_runs(runtime, cores):
+    cluster = with_a_peak_in_90_minutes(forecasting(), "a")
+    pod = stating(runtime)
+
+    [verdict] = cluster.explain(pod).nodes
+    cluster.add(pod)
+
+    assert verdict.lending.figures[0].lendable == pytest.approx(cores * 1000, abs=100)
+    assert ("job" in cluster.run().running()) == (cores > 30)
+
+
+@pytest.mark.parametrize(("ended", "stated", "runs"), [(3, "", 0), (4, "", 1), (4, "48h", 1)])
+def test_a_run_time_is_learnt_from_four_like_jobs(ended, stated, runs):
+    cluster = with_a_peak_in_90_minutes(forecasting(), "a")
+    for pod in [batch(f"etl-{each}", 1, on="a") for each in range(ended)]:
+        cluster.add(pod)
+        remove_pod(cluster.state, pod.uid, cluster.now)
+
+    cluster.add(stating("", "other"), stating(stated, "etl-next"))
+
+    assert list(cluster.run().running()) == ["etl-next"] * runs
+    assert not cluster.state.run_times.recent, "they are no guide to jobs with GPUs"
+
+
+@pytest.mark.parametrize(("runtime", "node"), [("30m", "a"), ("5h", "b")])
+def test_with_the_agent_a_long_job_goes_where_the_trough_is_long(runtime, node):
+    cluster = forecasting(lending_node("b"), agent("a"), agent("b")).set_load(b=(20, 10))
+    with_a_peak_in_90_minutes(cluster, "a").add(pod := stating(runtime))
+
+    assert cluster.refusals(pod) == {"a": None, "b": None}
+    assert cluster.run().running()["job"] == node
 
 
 def test_on_load_that_it_was_not_tuned_on_it_lends_a_fifth_more_at_the_risk_that_was_set():

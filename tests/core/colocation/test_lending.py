@@ -64,7 +64,7 @@ def test_with_co_location_off_berths_own_figures_are_withdrawn_and_no_others():
     ours, theirs = (a_node(name, others={BATCH_CPU: "5000"}) for name in "ab")
     harness = EngineHarness(replace(ours, lending_reason=LendingReason.FORECAST), theirs)
 
-    assert harness.state.batch_resources.due(harness.now, 9) == [("a", LendingReason.NONE, None)]
+    assert harness.state.batch_resources.due(harness.now, 9) == [("a", LendingReason.NONE, None, 0)]
 
 
 def test_jitter_is_not_written_a_fall_is_at_once_and_a_rise_after_the_cool_down():
