@@ -46,6 +46,7 @@ _WRITTEN_BY_BERTH = frozenset(
         names.DETACHED,
         names.WAKE,
         names.HOLDER_POD,
+        names.THROTTLES,
     }
 )
 _MAY_BE_MEANT = re.compile(

@@ -158,7 +158,7 @@ def test_a_rising_tide_is_met_by_throttling_before_any_eviction(install, monitor
     node.set_load(57.5)
     node.until_quotas(1.6, 1.6, 1.6)
     until_running(install, web=1, batch=1)
-    assert ["stay throttled" in each["message"] for each in events(install, "GivenBack")] == [1, 1]
+    assert ["stay throttled" in each for each in events(install, "GivenBack")] == [True, True]
     node.until_quotas(4.8)
 
     node.stop_agent()

@@ -167,8 +167,10 @@ def test_the_engine_stays_sound_through_the_example():
     )
     scheduler = berth.scheduler(cluster)
 
+    agents = {f"agent-{name}" for name in cluster.machines.rows}
+
     for _ in cluster.play(scheduler):
-        assert scheduler.scheduler.pods.by_uid.keys() == cluster.pods.keys()
+        assert scheduler.scheduler.pods.by_uid.keys() == cluster.pods.keys() | agents
         assert (cluster.machines.free[:, [0, 1, 4]] >= 0).all()
 
     assert len({run.job.kind for run in cluster.runs if run.done}) == 5

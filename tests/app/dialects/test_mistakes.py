@@ -170,7 +170,7 @@ def test_what_is_meant_is_no_mistake(details):
 
 def test_every_name_of_berths_is_known_unless_it_is_no_pods():
     elsewhere = {names.GPU_TOPOLOGY, names.AGENT_REPORT, names.TELEMETRY_LABELS, names.LENDING}
-    elsewhere |= {names.MARKER_RESOURCE, names.ONE_REPLICA, names.PREFIX}
+    elsewhere |= {names.MARKER_RESOURCE, names.ONE_REPLICA, names.PREFIX, names.CPU_CEILING}
     keys = {each for each in vars(names).values() if str(each).startswith(names.PREFIX)} - elsewhere
 
     pods = {key: a_pod(labels={key: "true"}, annotations={key: "true"}) for key in keys}
