@@ -82,7 +82,7 @@ cgroupAgent:
   tolerations: [{operator: Exists}]
   root: /sys/fs/cgroup
   resources:
-    requests: {cpu: 10m, memory: 192Mi}
+    requests: {cpu: 50m, memory: 192Mi}
 
 # More rules for Berth's ClusterRole, say for a kind in workloadKinds whose plural is irregular.
 extraRules: []

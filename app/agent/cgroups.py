@@ -145,7 +145,7 @@ class Cgroups:
         try:
             await asyncio.gather(pods.run(), nodes.run(), enforce_forever())
         finally:
-            self.throttle.ceiling = None
+            self.throttle.ceiling, self._is_listed = 0, False
             self.enforce()
 
     def put(self, source: PodWithContainerIds, error: str) -> None:
@@ -185,9 +185,7 @@ class Cgroups:
             errors = set(
                 self._set_quotas(wanted, folders, time.monotonic() if now is None else now)
             )
-            self._show_readiness(
-                self._is_listed and self.throttle.ceiling is not None and not errors
-            )
+            self._show_readiness(self._is_listed and self.throttle.is_measuring and not errors)
             for uid, each in wanted.items():
                 errors |= {(each.pod, cause) for cause in self._limit(each, folders.get(uid))}
             for pod, cause in sorted(errors - self._errors):
@@ -201,7 +199,9 @@ class Cgroups:
         pods = {}
         for uid, folder in folders.items():
             with suppress(OSError):
-                pods[uid] = BatchCpu(wanted[uid].request, wanted[uid].limit, _cpu_used(folder))
+                pods[uid] = BatchCpu(
+                    wanted[uid].request, wanted[uid].limit, _cpu_quota(folder), _cpu_used(folder)
+                )
         try:
             self.throttle.update(now, _cpu_used(self._root), pods)
         except OSError as error:
@@ -234,6 +234,12 @@ class Cgroups:
     def _folder_of(self, uid: str) -> Path | None:
         paths = (each.format(uid=uid, unit=uid.replace("-", "_")) for each in _POD_FOLDERS)
         return next(filter(os.path.isdir, map(self._root.joinpath, paths)), None)
+
+
+def _cpu_quota(folder: Path) -> float:
+    """Return a cgroup's quota in millicores."""
+    match = re.match(r"(\d+) (\d+)", (folder / "cpu.max").read_text())
+    return int(match[1]) * MILLI // int(match[2]) if match else math.inf
 
 
 def _cpu_used(folder: Path) -> int:

@@ -22,10 +22,11 @@ _LEAST_CHANGE = 0.05
 
 
 class BatchCpu(NamedTuple):
-    """One batch pod's CPU: its request and limit in millicores, and its counter."""
+    """One batch pod's CPU: its request, limit and present quota in millicores, and its counter."""
 
     request: int
     limit: float
+    quota: float
     used_microseconds: int
 
 
@@ -37,6 +38,8 @@ class Throttle:
         """In millicores. 0 throttles nothing, and None means that the Node is yet to be listed."""
         self.quotas: dict[str, int] = {}
         """In millicores, by the UID of each pod that is held below its limit."""
+        self.is_measuring = False
+        """Until it is, pods keep the quotas that they have, which may be another agent's."""
         self._last: tuple[float, int, Mapping[str, BatchCpu]] | None = None
 
     def put(self, source: ApiObject, error: str) -> None:
@@ -56,7 +59,13 @@ class Throttle:
         """Take in the counters of the whole node and of its batch pods, and renew `quotas`."""
         last, self._last = self._last, (now, node_microseconds, pods)
         quotas, others = {}, 0.0
-        if self.ceiling and last and now > last[0]:
+        self.is_measuring = self.ceiling is not None and last is not None
+        if self.ceiling != 0 and not (self.is_measuring and last and now > last[0]):
+            self.quotas = {
+                uid: int(pod.quota) for uid, pod in pods.items() if pod.quota < pod.limit
+            }
+            return
+        if self.ceiling and last:
             milliseconds = (now - last[0]) * 1000
             uses = {
                 uid: max(pod.used_microseconds - last[2][uid].used_microseconds, 0) / milliseconds
@@ -65,32 +74,34 @@ class Throttle:
             }
             others = (node_microseconds - last[1]) / milliseconds - sum(uses.values())
             allowed = max(self.ceiling - max(others, 0), self.ceiling * LEAST_BATCH_SHARE)
-            quotas = self._divide(allowed, pods, uses)
+            quotas = _divide(allowed, pods, uses)
         if bool(quotas) != bool(self.quotas):
             fields = {"ceiling": self.ceiling, "services": round(others), "pods": len(pods)}
             log.info("throttling" if quotas else "no longer throttling", extra=fields)
         self.quotas = quotas
 
-    def _divide(
-        self, allowed: float, pods: Mapping[str, BatchCpu], uses: Mapping[str, float]
-    ) -> dict[str, int]:
-        """Return quotas under which the pods use `allowed`, or none if they want no more."""
-        wants = {uid: uses.get(uid, pod.request) for uid, pod in pods.items()}
-        for uid in wants.keys() & self.quotas.keys():
-            if wants[uid] >= self.quotas[uid] * _AT_QUOTA:
-                wants[uid] = pods[uid].limit
-        requested, share = sum(pod.request for pod in pods.values()), math.inf
-        for uid in sorted(pods, key=lambda uid: wants[uid] / pods[uid].request):
-            if wants[uid] > allowed * pods[uid].request / requested:
-                share = allowed / requested
-                break
-            allowed, requested = allowed - wants[uid], requested - pods[uid].request
-        return {
-            uid: self._steadied(uid, share * pod.request)
-            for uid, pod in pods.items()
-            if share * pod.request < pod.limit
-        }
 
-    def _steadied(self, uid: str, quota: float) -> int:
-        old = self.quotas.get(uid, 0)
-        return old if abs(quota - old) < old * _LEAST_CHANGE else max(round(quota), 1)
+def _divide(
+    allowed: float, pods: Mapping[str, BatchCpu], uses: Mapping[str, float]
+) -> dict[str, int]:
+    """Return quotas under which the pods use `allowed`, or none if they want no more."""
+    wants = {uid: uses.get(uid, pod.request) for uid, pod in pods.items()}
+    for uid, pod in pods.items():
+        if pod.quota < pod.limit and wants[uid] >= pod.quota * _AT_QUOTA:
+            wants[uid] = pod.limit
+    requested, share = sum(pod.request for pod in pods.values()), math.inf
+    for uid in sorted(pods, key=lambda uid: wants[uid] / pods[uid].request):
+        if wants[uid] > allowed * pods[uid].request / requested:
+            share = allowed / requested
+            break
+        allowed, requested = allowed - wants[uid], requested - pods[uid].request
+    return {
+        uid: _steadied(pod, share * pod.request)
+        for uid, pod in pods.items()
+        if share * pod.request < pod.limit
+    }
+
+
+def _steadied(pod: BatchCpu, quota: float) -> int:
+    is_near = pod.quota < pod.limit and abs(quota - pod.quota) < pod.quota * _LEAST_CHANGE
+    return int(pod.quota) if is_near else max(round(quota), 1)

@@ -34,6 +34,8 @@ class BatchSplit(NamedTuple):
     """The last use of pods that have gone, while the reading may or may not still include it."""
     just_gone: Floats
     """The part of `doubtful` whose pods may still have been there when the node was sampled."""
+    highest_share: Floats
+    """The most that any one pod uses of its expected use."""
 
 
 class _Gone(NamedTuple):
@@ -91,6 +93,7 @@ class BatchUsage:
             known, size = np.isfinite(used), sizes[:, at]
             np.add.at(split.measured[:, at], rows[known], used[known])
             np.add.at(split.overuse[:, at], rows[known], (used - size)[known].clip(0))
+            np.maximum.at(split.highest_share[:, at], rows[known], (used / size)[known])
             np.add.at(split.unmeasured[:, at], rows[~known], (size * running)[~known])
 
     def _add_gone(self, split: BatchSplit, sampled_at: Floats) -> None:

@@ -36,6 +36,7 @@ from extender.model.node import Node
 from extender.model.pod import PodShape
 from extender.model.refusal import Refusal
 from extender.telemetry.readings import Floats, Mask
+from extender.telemetry.recent_pods import is_recent
 
 NO_POOL = -1
 
@@ -55,12 +56,16 @@ class Lending:
         self.peak = table.new_column(np.nan, np.float64, 2)
         """The services' forecast peak in the default window, as a part of the node, or NaN."""
         self.thresholds = NodeThresholds(table, self.node_pods, config.max_age_seconds)
-        self.pressure = PressureDetector(table, self.node_usage, self.thresholds, config)
+        self.pressure = PressureDetector(
+            table, self.node_usage, self.node_pods, self.thresholds, config
+        )
         self.missing_metrics = table.new_column(False, np.bool_)
         """The nodes that lend nothing because their readings are lost."""
         self.due_at = self._evaluated_at = 0.0
         self._index, self._table = index, table
         self._reserved = table.new_column(0, np.int64, 2)
+        self._oversubscribed = table.new_column(False, np.bool_)
+        """Batch pods request more than the ceiling leaves. To add one, many would have to go."""
         self._verdicts = table.new_column(0, np.uint8)
         predicts = any(pool.risk for pool in config.pools)
         windows = (config.window_seconds, *RUN_LENGTHS)
@@ -86,7 +91,9 @@ class Lending:
         if before == NO_POOL:
             self._verdicts.values[row] = Refusal.NO_USAGE
             self.reason.values[row] = LendingReason.UNMEASURED
-            # The node's annotation carries the cool-down across a restart.
+            # The node's annotations carry the agent's grace and the cool-down across a restart.
+            if node.cpu_ceiling:
+                self.thresholds.assume_agent(row)
             self.pressure.closed.assume(row, violated=node.lending_reason is LendingReason.PRESSURE)
 
     def put_usage(self, usage_poll: UsagePoll, asked_at: float, unix_time: float) -> None:
@@ -182,6 +189,8 @@ class Lending:
             "lendable": load.lendable,
             "cpuPeaks": load.cpu_peaks,
             "peakLimit": load.peak_limit,
+            "throttles": load.throttles,
+            "oversubscribed": self._oversubscribed,
             "hot": load.hot,
             "settledBy": self.node_pods.settled_by,
         }
@@ -195,6 +204,7 @@ class Lending:
 
     def _verdicts_by_reason(self) -> NDArray[np.uint8]:
         reason, verdicts = self.reason.values, np.zeros_like(self._verdicts.values)
+        verdicts[self._oversubscribed.values] = Refusal.NOT_ENOUGH_LENT
         verdicts[reason == LendingReason.UNMEASURED] = Refusal.NO_USAGE
         verdicts[reason == LendingReason.PRESSURE] = Refusal.UNDER_PRESSURE
         return verdicts
@@ -206,13 +216,13 @@ class Lending:
 
     def _follow_service(self, allocation: Allocation, node: Node | None, sign: int) -> None:
         """Become due when a service is bound beside batch pods that may be on what it requests."""
-        if node and sign > 0 and allocation.state is AllocationState.BOUND:
-            row = self._index.node_infos[node.name].row
-            borrows = (
-                self.thresholds.has_agent.values[row] and self._table.load.borrowed.values[row, 0]
-            )
-            if borrows and not allocation.pod.shape.qos.batch:
-                self.due_at = min(self.due_at, self._evaluated_at + _LEAST_INTERVAL_SECONDS)
+        if node is None or sign < 0 or allocation.pod.shape.qos.batch:
+            return
+        row, load = self._index.node_infos[node.name].row, self._table.load
+        is_bound = allocation.state is AllocationState.BOUND
+        is_new = is_bound and is_recent(allocation, self.node_pods.settled_by.values[row])
+        if is_new and load.throttles.values[row] and load.borrowed.values[row, 0]:
+            self.due_at = min(self.due_at, self._evaluated_at + _LEAST_INTERVAL_SECONDS)
 
     def _evaluate_load(self, known: Mask, closed: Mask) -> None:
         """Write the service load and the amounts to lend into the node table."""
@@ -228,11 +238,15 @@ class Lending:
         self.peak.values[:, 0] = peaks[:, 0]
         load.cpu_peaks.values = np.rint(np.nan_to_num(peaks) * size[:, :1]).astype(np.int64)
         limit = np.rint(thresholds.evict.values[:, 0] * size[:, 0]).astype(np.int64) - exclusive
-        load.peak_limit.values = np.where(known & ~thresholds.has_agent.values, limit, UNBOUNDED)
+        load.peak_limit.values = np.where(known, limit, UNBOUNDED)
+        has_agent = known & thresholds.has_agent.values
+        load.throttles.values = has_agent.astype(np.int64)
+        quota = self.pressure.batch_quota.values
+        self._oversubscribed.values = has_agent & (load.borrowed.values[:, 0] > quota)
 
         idle = np.where(measured & ~closed[:, None], thresholds.lend.values * size - used, 0)
         amounts = np.rint(idle).astype(np.int64)
-        shortest = load.peak_limit.values - load.cpu_peaks.values[:, :2].min(axis=1)
+        shortest = np.where(has_agent, UNBOUNDED, limit - load.cpu_peaks.values[:, :2].min(axis=1))
         amounts[:, 0] = np.minimum(amounts[:, 0] - exclusive, shortest)
         load.lendable.values = np.where(measured, amounts.clip(0), UNBOUNDED)
         load.service.values = (used * measured).astype(np.int64)

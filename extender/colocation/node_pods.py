@@ -4,7 +4,7 @@ import numpy as np
 
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.cluster import Index
-from extender.index.node_load import BATCH_USERS, SERVICE_USERS, expected_use
+from extender.index.node_load import BATCH_USERS, SERVICE_USERS, can_be_throttled, expected_use
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.resources import CPU
@@ -29,6 +29,8 @@ class NodePods:
         self.exclusive_cpu = index.table.new_column(0, np.int64)
         self.agents, self.services = (index.table.new_column(0, np.int64) for _ in range(2))
         """How many bound pods throttle batch pods, and how many are services but no daemons."""
+        self.unthrottled = index.table.new_column(0, np.int64)
+        """How many bound batch pods the agent cannot throttle."""
         self.starting_memory = index.table.new_column(0, np.int64)
         """The part of the arriving services' memory whose pods are bound."""
         self._index, self._load = index, index.table.load
@@ -58,7 +60,9 @@ class NodePods:
             load.replica_users.values[row, users] += sign
         if shape.qos.batch:
             load.borrowed.values[row] += sign * expected_use(shape)
-            if allocation.state is AllocationState.BOUND and sign > 0:
+            is_bound = allocation.state is AllocationState.BOUND
+            self.unthrottled.values[row] += sign * (is_bound and not can_be_throttled(shape))
+            if is_bound and sign > 0:
                 self.batch_pods[placed_key(pod)] = allocation
             elif self.batch_pods.get(placed_key(pod)) is allocation:
                 del self.batch_pods[placed_key(pod)]

@@ -53,8 +53,8 @@ class NodeUsage:
     def __init__(self, index: Index, node_pods: NodePods, config: ColocationConfig) -> None:
         table = index.table
         self.size = table.new_column(0, np.int64, 2)
-        self.total, self.overuse, self.unmeasured = (
-            table.new_column(0, np.float64, 2) for _ in range(3)
+        self.total, self.overuse, self.unmeasured, self.highest_share = (
+            table.new_column(0, np.float64, 2) for _ in range(4)
         )
         self.service = table.new_column(np.nan, np.float64, 2)
         """The most that services may use, for lending. Includes batch pods that have no series."""
@@ -122,6 +122,7 @@ class NodeUsage:
             (self.least_service, most - split.doubtful - split.unmeasured),
             (self.overuse, split.overuse),
             (self.unmeasured, split.unmeasured),
+            (self.highest_share, split.highest_share),
         ):
             np.copyto(column.values, values, where=reliable[:, None])
         np.copyto(self.at.values, at, where=reliable)

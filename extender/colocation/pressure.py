@@ -13,11 +13,13 @@ import numpy as np
 from extender.colocation.lending import Lending
 from extender.index.allocations import AllocationState
 from extender.index.node_info import NodeInfo
-from extender.index.node_load import expected_use
+from extender.index.node_load import can_be_throttled, expected_use
 from extender.model.pod import Pod
 from extender.telemetry.readings import Floats
 
 _NAMES = ("CPU", "memory")
+_NEAR = 0.8
+"""A pod counts as throttled if its share of its request is so near to the highest on its node."""
 
 
 class PressureVictim(NamedTuple):
@@ -48,10 +50,13 @@ class PressureVictims:
         self._evict = lending.thresholds.evict.values[row] * self._size
         staying = node_usage.least_service.values[row] + sum(self._uses.values())
         self._used = np.minimum(staying, self._total)
-        self._quota, self._requested = lending.pressure.batch_quota.values[row], 0.0
-        if lending.pressure.starved.values[row]:
-            self._count_requested_cpu(lending.config.starved_share)
-        self._short = lending.pressure.under_pressure.values[row] & (self._used > self._evict)
+        pressure, self._starved_at = lending.pressure, 0.0
+        self._short = pressure.under_pressure.values[row] & (self._used > self._evict)
+        if lending.thresholds.has_agent.values[row] and not self._short[1]:
+            if pressure.starved.values[row]:
+                self._keep_starved(pressure.batch_quota.values[row], lending.config.starved_share)
+            elif not pressure.agent_fails.values[row]:
+                self._pods = [pod for pod in self._pods if not can_be_throttled(pod.shape)]
         self._worst = 1 if self._short[1] else 0
         """The resource to go by: memory if that is short, and otherwise CPU."""
         self._candidates: list[PressureVictim] = []
@@ -62,13 +67,14 @@ class PressureVictims:
 
     @property
     def message(self) -> str:
-        if self._requested and self._worst == 0:
-            share = self._quota / self._requested
+        if share := self._starved_at:
             return f"its batch pods stay throttled to {share:.0%} of the CPU that they request"
         used, allowed = (
             each[self._worst] / self._size[self._worst] for each in (self._total, self._evict)
         )
-        return f"its {_NAMES[self._worst]} is at {used:.0%}, above the {allowed:.0%} allowed"
+        return (
+            f"its {_NAMES[self._worst]} is at {used:.0%}, above the {max(allowed, 0):.0%} allowed"
+        )
 
     def consider(self, group_of: Callable[[Pod], Sequence[Pod]]) -> None:
         """List the candidates. `group_of` gives all that go with a pod, or none if it stays."""
@@ -105,13 +111,21 @@ class PressureVictims:
     def count_as_gone(self, victim: PressureVictim) -> None:
         self._used -= victim.use
 
-    def _count_requested_cpu(self, starved_share: float) -> None:
-        """Measure CPU by the pods' requests: what a throttled pod uses, the others would take."""
+    def _keep_starved(self, quota: float, starved_share: float) -> None:
+        """Consider only the throttled pods, by their requests: what one uses, the others take."""
+        shares = {p.uid: self._uses[p.uid][0] / expected_use(p.shape)[0] for p in self._pods}
+        level = max(shares.values(), default=0) * _NEAR
+        idle = sum(self._uses[uid][0] for uid, share in shares.items() if share < level)
+        quota = max(quota - idle, 1)
+        self._pods = [pod for pod in self._pods if shares[pod.uid] >= level]
         for pod in self._pods:
             self._uses[pod.uid][0] = expected_use(pod.shape)[0]
-        self._used[0] = self._requested = sum(use[0] for use in self._uses.values())
-        self._evict[0] = self._quota / starved_share
-        self._lend[0] = self._quota / min(2 * starved_share, 1)
+        self._used[0] = sum(self._uses[pod.uid][0] for pod in self._pods)
+        self._evict[0], self._lend[0] = quota / starved_share, quota / min(2 * starved_share, 1)
+        self._short[0], self._starved_at = (
+            self._used[0] > self._evict[0],
+            quota / max(self._used[0], 1),
+        )
 
     def _eviction_order(self, each: PressureVictim) -> tuple[float, ...]:
         pod, use = each.pod, each.use[self._worst]

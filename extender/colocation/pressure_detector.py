@@ -1,11 +1,13 @@
 """Decides which nodes are under pressure, and so must lend nothing and lose batch pods.
 
 A node is under pressure once its use is above `evict`. Where the agent throttles, CPU use rests at
-`evict` by design. There it takes batch pods that stay starved, or use that the agent fails to hold.
+`evict` by design. There it takes batch pods that stay starved, pods that the agent cannot throttle,
+or more batch use than a working agent could have allowed.
 """
 
 import numpy as np
 
+from extender.colocation.node_pods import NodePods
 from extender.colocation.node_usage import NodeUsage
 from extender.colocation.thresholds import NodeThresholds
 from extender.index.node_table import NodeTable
@@ -18,7 +20,7 @@ _ABOVE = 2.0
 """A level that is above `evict`."""
 _SLACK = 0.05
 """The part of a node by which its mean CPU use may exceed what the agent allows."""
-_AT_QUOTA = 0.8
+_AT_QUOTA = 0.9
 """Batch pods that use less of their quota than this are idle, and not starved."""
 
 
@@ -29,6 +31,7 @@ class PressureDetector:
         self,
         table: NodeTable,
         usage: NodeUsage,
+        node_pods: NodePods,
         thresholds: NodeThresholds,
         config: ColocationConfig,
     ) -> None:
@@ -36,9 +39,10 @@ class PressureDetector:
         """By resource: pressure has lasted long enough, on readings that are fit to evict on."""
         self.starved = table.new_column(False, np.bool_)
         """The pressure on CPU is that batch pods get too little of it."""
+        self.agent_fails = table.new_column(False, np.bool_)
         self.batch_quota = table.new_column(0, np.float64)
         """The millicores that the agent leaves to batch pods."""
-        self._load, self._usage, self._thresholds = table.load, usage, thresholds
+        self._node_pods, self._usage, self._thresholds = node_pods, usage, thresholds
         self._starved_share = config.starved_share
 
         def lasting(seconds: float) -> ThresholdState:
@@ -51,7 +55,7 @@ class PressureDetector:
         self._above = [lasting(config.pressure_seconds) for _ in range(2)]
         self._starving = lasting(config.starved_seconds)
         # When a node's `evict` falls, its mean use follows only over the span of the average.
-        self._unthrottled = lasting(config.average_seconds + config.pressure_seconds)
+        self._failing = lasting(config.average_seconds + config.pressure_seconds)
 
     def update(self, known: Mask) -> None:
         """Take in the current readings, which the `known` rows have."""
@@ -67,23 +71,24 @@ class PressureDetector:
         levels = np.zeros(pressed.shape)
         shares = usage.total.values[known] / usage.size.values[known]
         levels[known] = np.round((shares - lend) / (thresholds.evict.values[known] - lend), 9)
-        levels[has_agent, 0] = 0
+        starving, failing, overloaded = self._throttling_faults()
+        levels[has_agent, 0] = np.where(overloaded, _ABOVE, 0)[has_agent]
         for each, rule in enumerate(self._above):
             pressed[:, each] = follow(rule, levels[:, each])
         pressed[:, 1] |= thresholds.yields_memory.values & reliable & (levels[:, 1] > 1)
         if usage.includes_cache:
             pressed[:, 1] = False
 
-        starving, unthrottled = self._throttling_faults()
-        self.starved.values = follow(self._starving, np.where(has_agent & starving, _ABOVE, 0))
-        failing = self.starved.values | follow(
-            self._unthrottled, np.where(has_agent & unthrottled, _ABOVE, 0)
-        )
-        pressed[failing, 0], levels[failing, 0] = True, _ABOVE
+        for faults, rule, confirmed in (
+            (starving, self._starving, self.starved),
+            (failing, self._failing, self.agent_fails),
+        ):
+            confirmed.values = follow(rule, np.where(has_agent & faults, _ABOVE, 0))
+            pressed[confirmed.values, 0], levels[confirmed.values, 0] = True, _ABOVE
         follow(self.closed, levels.max(axis=1))
 
-    def _throttling_faults(self) -> tuple[Mask, Mask]:
-        """Mark the nodes whose batch pods get too little CPU, and those where they get too much."""
+    def _throttling_faults(self) -> tuple[Mask, Mask, Mask]:
+        """Mark where throttled pods get too little, where too much, and where others overload."""
         usage = self._usage
         size, total, most_service, least_service = (
             each.values[:, 0]
@@ -92,7 +97,11 @@ class PressureDetector:
         ceiling = self._thresholds.evict.values[:, 0] * size
         least = ceiling * LEAST_BATCH_SHARE
         self.batch_quota.values = quota = np.fmax(ceiling - most_service, least)
-        starving = (quota < self._load.borrowed.values[:, 0] * self._starved_share) & (
-            total - most_service >= quota * _AT_QUOTA
-        )
-        return starving, total > np.maximum(ceiling, least_service + least) + size * _SLACK
+        # Throttled pods get equal shares of their requests, and no other pod has a higher one.
+        is_at_quota = total - most_service >= quota * _AT_QUOTA
+        starving = is_at_quota & (usage.highest_share.values[:, 0] < self._starved_share)
+        # The readings are means. Batch pods get most if the services use all or nothing in turn.
+        most = ceiling - (ceiling - least) * least_service / size.clip(1)
+        failing = total - least_service > most + size * _SLACK
+        overloaded = (self._node_pods.unthrottled.values > 0) & (total > ceiling + size * _SLACK)
+        return starving, failing, overloaded

@@ -108,7 +108,7 @@ def learn_run_time(state: SchedulerState, pod: Pod | None, new: Pod | None, now:
     seconds = max(int(state.unix_time(now)) - pod.since, 1)
     if pod.shape.has_gpus:
         state.run_times.add(job_class_of(pod), seconds, stated_seconds(state, pod))
-    else:
+    elif new is None or new.phase is PodPhase.SUCCEEDED:
         state.run_times.add_to_class(job_class_of(pod), [seconds])
 
 

@@ -47,7 +47,9 @@ class NodeLoad:
         self.cpu_peaks = new_column(0, np.int64, 1 + len(RUN_LENGTHS))
         """By `Qos.window`: the forecast peak of `service` in millicores, or 0 for no forecast."""
         self.peak_limit = new_column(UNBOUNDED, np.int64)
-        """The millicores that batch pods and that peak may come to. The agent lifts the limit."""
+        """The millicores that batch pods and that peak may come to."""
+        self.throttles = new_column(0, np.int64)
+        """1 where the agent runs. That limit then applies only to pods that it cannot throttle."""
         self.hot = new_pairs(UNBOUNDED)
         """The load above which latency-critical pods keep off the node."""
         self.arriving = new_pairs(0)
@@ -68,7 +70,9 @@ class NodeLoad:
         """Return what batch pods may use in all, for as long as a pod of this shape runs."""
         lendable, peaks = (each.values.take(rows, 0) for each in (self.lendable, self.cpu_peaks))
         peak = np.minimum(peaks[..., shape.qos.window], peaks[..., 0])
-        lendable[..., 0] = (self.peak_limit.values.take(rows) - peak).clip(0, lendable[..., 0])
+        cautious = (self.peak_limit.values.take(rows) - peak).clip(0, lendable[..., 0])
+        is_throttled = self.throttles.values.take(rows) * can_be_throttled(shape)
+        lendable[..., 0] = np.where(is_throttled, lendable[..., 0], cautious)
         return lendable
 
     def room(self, shape: PodShape, rows: _Rows) -> NDArray[np.int64]:
@@ -84,6 +88,11 @@ class NodeLoad:
         """Mark the nodes where the pod might share a replicated GPU with a class it excludes."""
         users = self.replica_users.values[rows, SERVICE_USERS if shape.qos.batch else BATCH_USERS]
         return np.asarray((users > 0) & bool(shape.has_gpus and shape.qos.excluded_classes))
+
+
+def can_be_throttled(shape: PodShape) -> bool:
+    """Say whether a batch pod is BestEffort to kubelet, which leaves its cgroup to the agent."""
+    return not any(amount and name in (CPU, MEMORY) for name, amount in shape.requests)
 
 
 @bounded_cache(4096)

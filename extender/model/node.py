@@ -76,9 +76,9 @@ class Node(Struct, frozen=True):
     size: CpuAndMemory = (0, 0)
     """The node's whole CPU and memory, including what kubelet reserves."""
     lending_reason: LendingReason = LendingReason.NONE
+    """Why it has the batch resources that it has, if Berth wrote them."""
     cpu_ceiling: int = 0
     """As published: see `BatchResources`."""
-    """Why it has the batch resources that it has, if Berth wrote them."""
     local_data: tuple[str, ...] = ()
     """The names of the datasets that it has a copy of."""
     withdrawn_gpus: int = 0

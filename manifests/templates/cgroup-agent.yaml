@@ -8,7 +8,7 @@ metadata:
   labels: {{- include "berth.labels" . | nindent 4 }}
 spec:
   updateStrategy:
-    # The new agent is ready before the old one goes, so batch pods stay throttled.
+    # The new agent is ready before the old one goes, so the node keeps lending as it did.
     rollingUpdate: {maxSurge: 10%, maxUnavailable: 0}
   selector:
     matchLabels:

@@ -19,7 +19,7 @@ from app.simulate.builders import pod_manifest
 from extender.colocation.node_pods import placed_key
 from extender.colocation.node_usage import UsagePoll
 from extender.engine.metric_events import put_usage
-from extender.index.node_load import expected_use
+from extender.index.node_load import can_be_throttled, expected_use
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY
 from extender.telemetry.readings import Poll
 from tests.support.builders import a_node
@@ -44,7 +44,8 @@ def lending_node(name="a", gpus=0, labels=(), **details):
 def batch(name, cpu=10, memory=1, *, gpus=0, queue="", labels=(), priority=5000, **details):
     limits = {BATCH_CPU: str(cpu * 1000), BATCH_MEMORY: f"{memory}Gi"}
     details |= {"labels": {QOS: "BE", **dict(labels)}, "limits": limits, "priority": priority}
-    return job(queue, name, gpus, cpu="0", memory="0", settings=COLOCATION_ON, **details)
+    sidecar = details.pop("sidecar", "0")
+    return job(queue, name, gpus, cpu=sidecar, memory="0", settings=COLOCATION_ON, **details)
 
 
 def batches(number, cpu=10, **details):
@@ -104,8 +105,11 @@ class ColocationCluster(FakeCluster):
                 for pod in self.pods.values()
                 if pod.node == name and pod.shape.qos.batch
             }
-            share = self._share_left(name, total[0], sum(each[0] for each in uses.values()))
-            uses = {key: each * (share, 1) for key, each in uses.items()}
+            free = {self._key_of(p) for p in self.pods.values() if not can_be_throttled(p.shape)}
+            others = sum(each[0] for key, each in uses.items() if key in free)
+            wanted = sum(each[0] for each in uses.values()) - others
+            share = self._share_left(name, total[0] + others, wanted)
+            uses = {key: use * (1 if key in free else share, 1) for key, use in uses.items()}
             pods, totals[name] = pods | uses, total + sum(uses.values())
         ages = [self.age] * len(totals)
         polls = [Poll(list(totals), [each[at] for each in totals.values()], ages) for at in (0, 1)]

@@ -21,7 +21,7 @@ from extender.diagnosis.messages.words import amount_of, counted, gpus_of, level
 from extender.diagnosis.result import ExternalCause, FunnelStage
 from extender.kernels.fit import copies_that_fit
 from extender.model.refusal import Refusal
-from extender.model.resources import MEMORY, PODS
+from extender.model.resources import BATCH_MEMORY, MEMORY, PODS
 from extender.model.text import listed
 from extender.placement.context import request_arrays
 from extender.placement.shortfall import Shortfall
@@ -76,7 +76,7 @@ def _limit_words(exceeded: LimitExceeded) -> str:
     noun = noun_for(exceeded.resource)
     if need == "1":
         noun = noun.removesuffix("s")
-    if exceeded.resource == MEMORY:
+    if exceeded.resource in (MEMORY, BATCH_MEMORY):
         noun = f"of {noun}"
     words = f"needs {need} {noun}"
     queue = f"Queue {exceeded.queue_node.queue.name}"

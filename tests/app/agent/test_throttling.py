@@ -100,9 +100,21 @@ def test_it_follows_the_nodes_ceiling(node, text, quota):
     assert node.quotas_at(30) == [quota]
 
 
+def test_a_new_agent_takes_over_the_quotas_of_the_last(node):
+    node.add(20)
+    assert node.quotas_at(38, seconds=2) == [2]
+
+    node.cgroups.throttle = Throttle()
+    assert node.quotas_at(38) == [2]
+    node.set_ceiling("40000")
+    assert node.quotas_at(38) == node.quotas_at(38) == [2]
+
+
 @pytest.mark.parametrize("fault", ["unlisted", "no counter", "no kubelet", "unwritable"])
 def test_it_is_ready_only_while_it_can_throttle(node, tmp_path, fault):
     node.add(20)
+    node.quotas_at(0)
+    assert not node.ready.exists(), "one reading is no measure"
     node.quotas_at(0)
     assert node.ready.exists()
 
@@ -129,7 +141,10 @@ def test_steady_pods_come_to_use_what_is_left_or_all_that_they_want(pods, servic
         uses = [min(want, throttle.quotas.get(n, want)) for n, (_, want) in enumerate(pods)]
         counters = [counter + use * 1000 for counter, use in zip(counters, uses, strict=True)]
         total += (services + sum(uses)) * 1000
-        own = {n: BatchCpu(request, math.inf, counters[n]) for n, (request, _) in enumerate(pods)}
+        own = {
+            n: BatchCpu(request, math.inf, throttle.quotas.get(n, math.inf), counters[n])
+            for n, (request, _) in enumerate(pods)
+        }
         throttle.update(now, total, own)
 
     fair = min(40_000 - services, sum(want for _, want in pods))

@@ -4,13 +4,16 @@ import math
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from app.dialects.names import RUNTIME
 from app.lab.bench.lending import MIN_LENDING_RATIO, TUNING_SEED, LendingCase, compare
 from extender.colocation.forecast import SLOT_SECONDS, SLOTS_PER_DAY, PeakForecast
 from extender.engine.events import remove_pod
 from extender.index.node_table import NodeTable
-from tests.support.colocation import ColocationCluster, agent, batch, lending_node
+from extender.model.pod import PodPhase
+from extender.model.refusal import Refusal
+from tests.support.colocation import ColocationCluster, agent, batch, lending_node, service
 from tests.support.fake_cluster import START
 
 HOUR, DAY = 3600, 86400
@@ -117,6 +120,23 @@ def test_a_run_time_is_learnt_from_four_like_jobs(ended, stated, runs):
 
     assert list(cluster.run().running()) == ["etl-next"] * runs
     assert not cluster.state.run_times.recent, "they are no guide to jobs with GPUs"
+
+
+def test_pods_that_fail_teach_no_run_time():
+    cluster = with_a_peak_in_90_minutes(forecasting(), "a")
+    for pod in [batch(f"etl-{each}", 1, on="a") for each in range(4)]:
+        cluster.add(pod, replace(pod, phase=PodPhase.FAILED))
+
+    cluster.add(stating("10h", "etl-next"))
+
+    assert "etl-next" not in cluster.run().running()
+
+
+def test_a_pod_that_the_agent_cannot_throttle_is_placed_by_the_cautious_rule():
+    cluster = with_a_peak_in_90_minutes(forecasting(agent(), service("web", 99, on="a")), "a")
+
+    assert cluster.refusals(batch("plain", 30)) == {"a": None}
+    assert cluster.refusals(batch("meshed", 30, sidecar="100m")) == {"a": Refusal.NOT_ENOUGH_LENT}
 
 
 @pytest.mark.parametrize(("runtime", "node"), [("30m", "a"), ("5h", "b")])

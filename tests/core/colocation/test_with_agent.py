@@ -1,8 +1,10 @@
 """Nodes whose agent throttles batch pods: what they lend, and when they still evict."""
 
 import pytest
+from msgspec.structs import replace
 
 from extender.engine.events import remove_pod
+from extender.model.colocation import LendingReason
 from extender.model.refusal import Refusal
 from tests.support.colocation import (
     ColocationCluster,
@@ -74,14 +76,48 @@ def test_a_rising_tide_throttles_and_evicts_only_what_stays_starved(kind):
     assert len(cluster.set_load(a=(5, 10)).run(60).running()) == 7
 
 
-def test_idle_pods_are_not_starved():
-    pods = batches(5, on="a")
-    cluster = ColocationCluster(
-        lending_node(), agent(), web(), *pods, colocation={"starvedSeconds": 5}
-    )
-    cluster.uses = {pod.name: (1, 1) for pod in pods}
+@pytest.mark.parametrize(
+    ("cores", "victims"),
+    [([1.7] * 5, 0), ([9.5, 0, 0, 0, 0], 0), ([0.01] + [10] * 5, 4)],
+    ids=["all are idle", "one has all that it wants", "one is idle"],
+)
+def test_a_pod_that_wants_no_more_is_not_starved(cores, victims):
+    pods, settings = batches(len(cores), on="a"), {"starvedSeconds": 5}
+    cluster = ColocationCluster(lending_node(), agent(), web(), *pods, colocation=settings)
+    cluster.uses = {pod.name: (own, 1) for pod, own in zip(pods, cores, strict=True)}
 
-    assert cluster.set_load(a=(55, 10)).run(60).victims() == {}
+    evicted = cluster.set_load(a=(55, 10)).run(60).victims()
+
+    assert len(evicted) == victims
+    assert "b0" not in evicted
+
+
+@pytest.mark.parametrize("loads", [(30, 85), (20, 90), (1, 97)])
+def test_bursts_of_the_services_are_not_taken_for_a_failure_to_throttle(loads):
+    cluster = LaggingMetricsCluster(lending_node(), agent(), web(), *batches(6, on="a")).run(2)
+
+    for load in loads * 20:
+        cluster.set_load(a=(load, 10)).run(3)
+
+    assert cluster.victims() == {}
+
+
+def test_only_the_pods_that_cannot_be_throttled_are_evicted_for_cpu():
+    meshed = batch("meshed", 20, on="a", sidecar="100m", priority=5999)
+    cluster = ColocationCluster(lending_node(), agent(), web(99), meshed, *batches(2, on="a"))
+
+    assert cluster.set_load(a=(40, 10)).run(20).victims() == {}
+    assert cluster.set_load(a=(55, 10)).run(4).victims() == {"meshed": "GivenBack"}
+    assert len(cluster.run(60).victims()) == 1
+
+
+@pytest.mark.parametrize(("load", "victims"), [(10, 1), (35, 0)])
+def test_no_pod_preempts_where_many_throttled_ones_would_have_to_go(load, victims):
+    cluster = ColocationCluster(lending_node(), agent(), web(), *batches(10, 5)).run(5)
+
+    cluster.set_load(a=(load, 10)).run(3).add(batch("urgent", 5, priority=5001))
+
+    assert len(cluster.run(60).victims()) == victims
 
 
 @pytest.mark.parametrize(("throttles", "victims"), [(True, 0), (False, 3)])
@@ -102,14 +138,31 @@ def test_the_cautious_rule_returns_only_if_the_agent_stays_away(away, victims):
     assert len(cluster.run(10).victims()) == victims
 
 
-def test_a_new_service_gets_its_cpu_and_memory_without_waiting_for_a_reading():
+def test_the_agents_grace_outlasts_a_restart_of_berth():
+    node = replace(lending_node(), lending_reason=LendingReason.AGENT, cpu_ceiling=100_000)
+    cluster = ColocationCluster(node, agent(ready="False"), *batches(7, memory=10, on="a"))
+
+    assert cluster.run(4).victims() == {}
+    assert len(cluster.run(10).victims()) == 2
+
+
+def beside_70_gib_of_batch_pods(memory):
+    """Bind a service to a node whose memory is at 80%, and let a second pass with no reading."""
     pods = batches(7, memory=10)
     cluster = ColocationCluster(lending_node(), agent(), *pods, colocation={"pressureSeconds": 300})
     assert (len(cluster.run(5).running()), ceiling(cluster)) == (8, 100)
-
-    cluster.add(service("web", 80, memory="30Gi", on="a", age=-5))
+    cluster.add(service("web", 80, memory=f"{memory}Gi", on="a", age=-5))
     cluster.now += 1
     cluster.tick()
+    return cluster
 
-    assert ceiling(cluster) == 72
-    assert len(cluster.evictions()) == 2
+
+@pytest.mark.parametrize(("memory", "victims"), [(10, 0), (25, 2), (60, 6), (100, 7)])
+def test_a_new_service_gets_its_cpu_and_memory_without_waiting_for_a_reading(memory, victims):
+    cluster = beside_70_gib_of_batch_pods(memory)
+
+    assert (ceiling(cluster), len(cluster.evictions())) == (72, victims)
+
+
+def test_its_memory_counts_once_as_it_shows_in_the_readings():
+    assert beside_70_gib_of_batch_pods(8).set_load(a=(10, 18)).run(30).victims() == {}
