@@ -172,6 +172,8 @@ class _SchedulerCollector(Collector):
             return
         nodes = {reason.label: count for reason, count in totals.nodes.items()}
         yield _gauge("berth_lending_nodes", "Nodes in a pool.", "footing", nodes)
+        words = "Nodes that leave their batch pods less CPU than those request."
+        yield GaugeMetricFamily("berth_throttled_nodes", words, totals.throttled_nodes)
         for name, words, (millicores, size) in (
             ("berth_lendable", "What the nodes lend.", totals.lendable),
             ("berth_borrowed", "What batch pods ask for.", totals.borrowed),

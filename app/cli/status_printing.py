@@ -18,6 +18,7 @@ from app.cli.printing import (
 from app.dialects.gpus.status import read_unhealthy_gpus
 from app.dialects.names import GPU_RESOURCE
 from extender.diagnosis.messages.words import counted
+from extender.model.resources import BATCH_CPU
 from extender.model.text import listed
 
 _GPU_FIGURES = ("total", "allocated", "held", "free", "stranded", "unavailable")
@@ -39,12 +40,7 @@ def print_status(out: Console, status: Json) -> None:
     )
     print_section(out, "Reservations", first_rows(map(_reservation_line, status["reservations"])))
     if queues := status["queues"]:
-        out.print()
-        print_table(
-            out,
-            ["Queue (in GPUs)", "Used", "Quota", "Fair share", "Limit", "Wanted", "Waiting"],
-            map(_queue_row, queues),
-        )
+        _print_queue_tables(out, queues)
         print_indented(out, [f"{q['name']}: {q['trouble']}" for q in queues if q["trouble"]])
         print_indented(out, [_budget_line(q["name"], q["budget"]) for q in queues if q["budget"]])
     out.print()
@@ -97,7 +93,18 @@ def _health_lines(status: Json) -> Iterator[str]:
         yield f"GPU health has no reading of {counted(len(unread), 'node')}: {listed(unread)}"
 
 
-def _queue_row(queue: Json) -> list[object]:
+def _print_queue_tables(out: Console, queues: list[Json]) -> None:
+    """Print the Queues' GPUs, and their batch CPU if any has or wants some."""
+    units = {GPU_RESOURCE: "GPUs"}
+    if any(queue["requested"].get(BATCH_CPU, "0") != "0" for queue in queues):
+        units[BATCH_CPU] = "batch millicores"
+    for resource, unit in units.items():
+        heads = [f"Queue (in {unit})", "Used", "Quota", "Fair share", "Limit", "Wanted", "Waiting"]
+        out.print()
+        print_table(out, heads, (_queue_row(queue, resource) for queue in queues))
+
+
+def _queue_row(queue: Json, resource: str) -> list[object]:
     fields = {"allocated": "0", "quota": "0", "fairShare": "0", "limit": "-", "requested": "0"}
-    figures = (queue[field].get(GPU_RESOURCE, absent) for field, absent in fields.items())
+    figures = (queue[field].get(resource, absent) for field, absent in fields.items())
     return ["  " * queue["depth"] + queue["name"], *figures, queue["waiting"]]

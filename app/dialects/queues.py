@@ -14,7 +14,7 @@ from app.dialects.decoding.objects import LabelSelector, StatusObject
 from app.dialects.decoding.quantity import parse_quantity
 from app.dialects.decoding.values import dig, read_duration, text
 from app.dialects.names import GPU_RESOURCE
-from app.dialects.schedulers.koordinator import LEAST_MILLICORES
+from app.dialects.schedulers.koordinator import LEAST_BYTES
 from extender.model.constraints import Requirement
 from extender.model.queue import (
     MODEL_PREFIX,
@@ -212,8 +212,10 @@ def _amounts(spec: dict[str, Any], field: str) -> dict[str, int]:
             amounts[key] = min(parse_quantity(str(quantity), milli=in_thousandths), _MAX_AMOUNT)
         except ValueError as error:
             raise ValueError(f"spec.{field} of {name}: {error}") from None
-        if key == BATCH_CPU and 0 < amounts[key] < LEAST_MILLICORES:
-            raise ValueError(f"spec.{field} of {name} is in millicores; write 1000 for a core")
+        if key == BATCH_CPU and 0 < amounts[key] < MILLI:
+            raise ValueError(f"spec.{field} of {name} is in millicores; write 64k for 64 cores")
+        if key == BATCH_MEMORY and 0 < amounts[key] < LEAST_BYTES:
+            raise ValueError(f"spec.{field} of {name} is in bytes; write a size such as 64Gi")
     return amounts
 
 

@@ -12,6 +12,7 @@ from app.simulate.csv_tables import CsvRow, decimal_mark, read_header, read_rows
 from app.simulate.synthetic_load import STEP_SECONDS
 
 _TIME = "seconds"
+_TWICE = "appears twice; give each time one row, and each service a column"
 _MAX_GAP_SECONDS = 6 * 3600
 _MAX_PERCENT = 1000
 """A pod may use more than it requests, but a larger number is in another unit."""
@@ -46,7 +47,7 @@ def read_series(path: Path) -> LoadSeries:
         raise UserError(f"{path} has one row; a series needs more")
     for row, gap in zip(rows[1:], gaps, strict=True):
         if not 0 < gap <= _MAX_GAP_SECONDS:
-            cause = f"is {gap / 3600:.4g} h after the row before" if gap else "appears twice"
+            cause = f"is {gap / 3600:.4g} h after the row before" if gap else _TWICE
             raise row.error(f"the time {row.cells[_TIME]} {cause}")
     steps = np.arange(times[0], times[-1] + np.median(gaps), STEP_SECONDS)
     shares = []
@@ -54,6 +55,8 @@ def read_series(path: Path) -> LoadSeries:
         percents = np.array([_percent(row, name) for row in rows])
         if not (known := ~np.isnan(percents)).any():
             raise UserError(f"{path}: the column {name} is empty")
+        if (gap := np.diff([times[0], *times[known], times[-1]]).max()) > _MAX_GAP_SECONDS:
+            raise UserError(f"{path}: the column {name} has no value for {gap / 3600:.4g} h")
         last = np.searchsorted(times[known], steps, side="right") - 1
         shares.append(percents[known][last.clip(0)] / 100)
     if np.max(shares) <= 0.01:

@@ -64,7 +64,7 @@ class Lending:
         self.due_at = self._evaluated_at = 0.0
         self._index, self._table = index, table
         self._reserved = table.new_column(0, np.int64, 2)
-        self._oversubscribed = table.new_column(False, np.bool_)
+        self.oversubscribed = table.new_column(False, np.bool_)
         """Batch pods request more than the ceiling leaves. To add one, many would have to go."""
         self._verdicts = table.new_column(0, np.uint8)
         predicts = any(pool.risk for pool in config.pools)
@@ -190,7 +190,8 @@ class Lending:
             "cpuPeaks": load.cpu_peaks,
             "peakLimit": load.peak_limit,
             "throttles": load.throttles,
-            "oversubscribed": self._oversubscribed,
+            "oversubscribed": self.oversubscribed,
+            "batchQuota": self.pressure.batch_quota,
             "hot": load.hot,
             "settledBy": self.node_pods.settled_by,
         }
@@ -204,7 +205,7 @@ class Lending:
 
     def _verdicts_by_reason(self) -> NDArray[np.uint8]:
         reason, verdicts = self.reason.values, np.zeros_like(self._verdicts.values)
-        verdicts[self._oversubscribed.values] = Refusal.NOT_ENOUGH_LENT
+        verdicts[self.oversubscribed.values] = Refusal.NOT_ENOUGH_LENT
         verdicts[reason == LendingReason.UNMEASURED] = Refusal.NO_USAGE
         verdicts[reason == LendingReason.PRESSURE] = Refusal.UNDER_PRESSURE
         return verdicts
@@ -242,7 +243,7 @@ class Lending:
         has_agent = known & thresholds.has_agent.values
         load.throttles.values = has_agent.astype(np.int64)
         quota = self.pressure.batch_quota.values
-        self._oversubscribed.values = has_agent & (load.borrowed.values[:, 0] > quota)
+        self.oversubscribed.values = has_agent & (load.borrowed.values[:, 0] > quota)
 
         idle = np.where(measured & ~closed[:, None], thresholds.lend.values * size - used, 0)
         amounts = np.rint(idle).astype(np.int64)

@@ -51,8 +51,9 @@ class PressureVictims:
         staying = node_usage.least_service.values[row] + sum(self._uses.values())
         self._used = np.minimum(staying, self._total)
         pressure, self._starved_at = lending.pressure, 0.0
+        self._has_agent = lending.thresholds.has_agent.values[row]
         self._short = pressure.under_pressure.values[row] & (self._used > self._evict)
-        if lending.thresholds.has_agent.values[row] and not self._short[1]:
+        if self._has_agent and not self._short[1]:
             if pressure.starved.values[row]:
                 self._keep_starved(pressure.batch_quota.values[row], lending.config.starved_share)
             elif not pressure.agent_fails.values[row]:
@@ -70,10 +71,12 @@ class PressureVictims:
         if share := self._starved_at:
             return f"its batch pods stay throttled to {share:.0%} of the CPU that they request"
         used, allowed = (
-            each[self._worst] / self._size[self._worst] for each in (self._total, self._evict)
+            max(each[self._worst], 0) / self._size[self._worst]
+            for each in (self._total, self._evict)
         )
-        return (
-            f"its {_NAMES[self._worst]} is at {used:.0%}, above the {max(allowed, 0):.0%} allowed"
+        words = f"its {_NAMES[self._worst]} is at {used:.0%}, above the {allowed:.0%} allowed"
+        return words + ", and throttling does not bring it down" * bool(
+            self._has_agent and not self._worst
         )
 
     def consider(self, group_of: Callable[[Pod], Sequence[Pod]]) -> None:

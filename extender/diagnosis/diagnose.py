@@ -26,7 +26,7 @@ from extender.diagnosis.messages.blockers import (
 )
 from extender.diagnosis.messages.gang_notes import gang_notes
 from extender.diagnosis.messages.gpu_health import gpus_lacking_notes
-from extender.diagnosis.messages.job_notes import idle_notes, waiting_notes
+from extender.diagnosis.messages.job_notes import idle_notes, throttling_notes, waiting_notes
 from extender.diagnosis.messages.placed import charge_notes, placed_words
 from extender.diagnosis.messages.run_times import backfill_notes, overrun_notes
 from extender.diagnosis.messages.shortage import shortage_of
@@ -77,6 +77,7 @@ def diagnosis_of(
         found.notes += charge_notes(state, outcome)
         found.notes += overrun_notes(state, pod, now)
         found.notes += idle_notes(state, pod, now)
+        found.notes += throttling_notes(state, outcome.pod)
         return found
     found = _pending(state, assessment, now, depth)
     found.notes += waiting_notes(state, pod)

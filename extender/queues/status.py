@@ -138,7 +138,11 @@ class QueueStatuses:
             if parent:
                 size = parent.queue.quota.get(resource, 0)
                 bounds.append(("Parent", total, size, f"Queue {parent.queue.name}'s quota"))
-            bounds.append(("Cluster", total, self._cluster.get(resource, 0), "the cluster's size"))
+            # What is lent changes with the load, and every change would rewrite the status.
+            if resource not in BATCH_RESOURCES:
+                bounds.append(
+                    ("Cluster", total, self._cluster.get(resource, 0), "the cluster's size")
+                )
             for name, amount, size, whose in bounds:
                 if amount > size:
                     what = f"its quota of {noun_for(resource)}"

@@ -15,6 +15,7 @@ class LendingTotals(NamedTuple):
     """How many nodes of the pools are in each state."""
     lendable: list[float]
     borrowed: list[float]
+    throttled_nodes: int
 
 
 class ColocationView:
@@ -54,4 +55,5 @@ class ColocationView:
             {each: counts[each] for each in LendingReason if each is not LendingReason.NONE},
             load.lendable.values[measured].sum(axis=0, dtype=float).tolist(),
             load.borrowed.values.sum(axis=0, dtype=float).tolist(),
+            int(self._lending.oversubscribed.values.sum()),
         )

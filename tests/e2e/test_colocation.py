@@ -1,5 +1,6 @@
 """Co-location behind the real kube-scheduler, API server and Prometheus."""
 
+import re
 import time
 from datetime import UTC, datetime
 
@@ -13,6 +14,7 @@ from app.metrics_sources.usage_queries import node_queries
 from app.settings import Settings
 from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY
+from tests.support import commands
 from tests.support.cgroups import add_cgroup, add_root, read_cgroup
 from tests.support.commands import of_kind
 from tests.support.e2e.node_with_agent import NodeWithAgent
@@ -151,6 +153,7 @@ def test_a_rising_tide_is_met_by_throttling_before_any_eviction(install, monitor
     polls = install.metric("berth_usage_polls_total", result="ok")
     wait_for(lambda: install.metric("berth_usage_polls_total", result="ok") > polls + 20, "polls")
     assert node.percent_in_use() == pytest.approx(65, abs=4)
+    assert install.metric("berth_throttled_nodes") == 1
     node.set_load(10)
     node.until_quotas(8, 8, 8)
     assert install.metric("berth_evictions_total") == 0
@@ -264,6 +267,8 @@ def test_with_metrics_server_batch_pods_borrow_idle_gpus_and_get_cgroup_limits(i
     limits = {"cpu": "1500m", "memory": "1Gi"}
     install.create_temporary(replicas("night", 4, queue="night", cpu="1", limits=limits))
     until_running(install, night=4)
+    printed = commands.berth("status", f"--url=http://127.0.0.1:{install.port}").stdout
+    assert re.search(r"(?s)in batch millicores.*night +4000 ", printed)
     name, pod = next(iter(install.cluster.pods().items()))
     cgroup = add_cgroup(tmp_path, pod["metadata"]["uid"])
     agent.wait_until(

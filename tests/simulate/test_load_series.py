@@ -48,6 +48,7 @@ def test_each_value_holds_until_the_next(tmp_path, text, name, pack):
         ("seconds,web\n0,10\n60,-5\n", "row 3: web is '-5'"),
         ("seconds,web\n0,0.1\n60,0.8\n", "write percentages"),
         ("seconds,web,db\n0,10,\n60,20,\n", "the column db is empty"),
+        ("seconds,web\n0,10\n18000,\n36000,\n", "the column web has no value for 10 h"),
         ("seconds,web,web\n0,10,5\n60,20,5\n", "web appears twice"),
     ],
 )
@@ -74,7 +75,9 @@ def test_a_service_follows_the_end_of_its_column_and_seeds_are_averaged(tmp_path
     jobs = [each["measures"]["batchJobs"] for each in (first, second, mean)]
     assert jobs[0] != jobs[1]
     assert jobs[2] == (jobs[0] + jobs[1]) / 2
-    assert mean["notes"] == [f"With seed {n}, web follows the series web." for n in (1, 2)]
+    assert mean["notes"] == [
+        "web follows web of load.csv: 30% on average in the day, and 40% at most."
+    ]
     with pytest.raises(UserError, match="has 4 h of load, but the day needs 5 h"):
         simulate(*given, "--hours=5")
 

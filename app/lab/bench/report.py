@@ -86,6 +86,8 @@ def print_lending_cases(console: Console, nodes: int, series: LoadSeries | None)
     heads = ("Lending", "Overload", "Forecast", "Fixed", "Ratio", "Writes/h")
     table = Table(*heads, box=box.SIMPLE_HEAD)
     for name, case in (SERIES_VARIATIONS if series else VARIATIONS).items():
+        if series and len(series.names) < case.services:
+            continue
         with console.status(name):
             each = compare(case._replace(nodes=nodes, series=series))
         figures = (f"{each.overload:.1%}", f"{each.hours:,.0f}", f"{each.fixed_hours:,.0f}")

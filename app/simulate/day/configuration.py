@@ -44,7 +44,8 @@ def read_configuration(scenario: Scenario, path: Path | None = None) -> Configur
         setup = Configuration(settings, queues | _queues(source, objects))
     if setup.lends and setup.settings.colocation.max_age_seconds <= STEP_SECONDS:
         cause = f"use is simulated every {STEP_SECONDS} s, so colocation.maxAgeSeconds must be more"
-        raise UserError(f"{source}: {cause}")
+        hint = "" if path else "; a --scenario's settings take the place of a snapshot's"
+        raise UserError(f"{source}: {cause}{hint}")
     return setup._replace(queues={name: _opened(each) for name, each in setup.queues.items()})
 
 

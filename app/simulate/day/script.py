@@ -107,13 +107,16 @@ class Script:
     def _series_for(self, name: str, series: LoadSeries, rng: np.random.Generator) -> Floats:
         """Return the column of a service's name, or else draw one that is unused, if any is."""
         left = [each for each in series.names if each not in self._drawn] or series.names
-        self._drawn.append(
-            column := name if name in series.names else left[rng.integers(len(left))]
-        )
+        named = [each for each in series.names if each.casefold() == name.casefold()]
+        self._drawn.append(column := named[0] if named else left[rng.integers(len(left))])
+        levels = np.asarray(series.shares[series.names.index(column)])
+        day = levels[-self.seconds // synthetic_load.STEP_SECONDS :]
+        how = "follows" if named else f"has no column of its name, so with seed {self.seed} it drew"
         self.notes.append(
-            f"With seed {self.seed}, {name or 'each saved service'} follows the series {column}."
+            f"{name or 'The saved load'} {how} {column} of {series.path.name}:"
+            f" {day.mean():.0%} on average in the day, and {day.max():.0%} at most."
         )
-        return np.asarray(series.shares[series.names.index(column)])
+        return levels
 
 
 def load_step(seconds: float) -> int:

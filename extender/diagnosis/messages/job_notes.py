@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from extender.diagnosis.messages.words import counted, duration_words
 from extender.engine.priority_labels import why_priority_is_ignored
+from extender.index.node_load import can_be_throttled
 from extender.model.pod import Pod
 from extender.model.text import go_duration
 from extender.state.state import SchedulerState
@@ -27,3 +28,18 @@ def waiting_notes(state: SchedulerState, pod: Pod) -> Iterator[str]:
         yield f"its label berth.dev/priority-class is ignored, as {why}"
     if warning := state.queues.budget_warning(pod):
         yield warning
+
+
+def throttling_notes(state: SchedulerState, pod: Pod) -> list[str]:
+    """Say how much CPU a bound batch pod's node leaves it, if that is less than it requests."""
+    lending, row = state.lending, state.index.node_infos[pod.node].row
+    is_subject = (
+        pod.shape.qos.batch and can_be_throttled(pod.shape) and pod.node in state.index.nodes
+    )
+    if not (lending and is_subject and lending.oversubscribed.values[row]):
+        return []
+    requested = max(state.index.table.load.borrowed.values[row, 0], 1)
+    share = min(lending.pressure.batch_quota.values[row] / requested, 1)
+    return [
+        f"it is throttled: its node's services leave batch pods {share:.0%} of their CPU requests"
+    ]

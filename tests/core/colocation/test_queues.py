@@ -52,7 +52,21 @@ def test_a_queues_status_shows_it():
     assert status.allocated[BATCH_MEMORY] == 10 << 30
 
 
-def test_cores_are_not_taken_for_millicores():
-    manifest = convert(queue_manifest("a", limits={BATCH_CPU: "500m"}), StatusObject)
+def test_a_quota_above_what_is_lent_for_now_is_no_mistake():
+    cluster = ColocationCluster(lending_node(), a_queue("a", quotas={BATCH_CPU: "90k"})).run()
 
-    assert "is in millicores" in read_queue(BERTH, manifest).error
+    assert QueueStatuses(cluster.state.fair_share).of("a").overcommitted is None
+
+
+@pytest.mark.parametrize(
+    ("limit", "unit"),
+    [
+        ({BATCH_CPU: "500m"}, "millicores"),
+        ({BATCH_CPU: 64}, "millicores"),
+        ({BATCH_MEMORY: 64}, "bytes"),
+    ],
+)
+def test_an_amount_in_the_wrong_unit_is_refused(limit, unit):
+    manifest = convert(queue_manifest("a", limits=limit), StatusObject)
+
+    assert f"is in {unit}" in read_queue(BERTH, manifest).error

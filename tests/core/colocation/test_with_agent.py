@@ -68,6 +68,7 @@ def test_a_rising_tide_throttles_and_evicts_only_what_stays_starved(kind):
 
     assert cluster.set_load(a=(50, 10)).run(700, step=2).victims() == {}, "they get 30%"
     assert cluster.refusals(batch("new")) == {"a": Refusal.NOT_ENOUGH_LENT}
+    assert "leave batch pods 30% of their CPU requests" in cluster.diagnose(batch("b0")).notes[-1]
     assert cluster.set_load(a=(55, 10)).run(590, step=2).victims() == {}, "not for long enough"
     assert list(cluster.run(700, step=2).victims().values()) == ["GivenBack"] * 3
     assert "stay throttled to 20% of the CPU that they request" in cluster.log[0].message
@@ -126,6 +127,7 @@ def test_what_the_agent_fails_to_throttle_is_evicted(throttles, victims):
     cluster.throttles = throttles
 
     assert len(cluster.set_load(a=(40, 10)).run(60).victims()) == victims
+    assert all("throttling does not bring it down" in each.message for each in cluster.log)
 
 
 @pytest.mark.parametrize(("away", "victims"), [(3, 0), (20, 3)])
