@@ -58,25 +58,24 @@ class Throttle:
     def update(self, now: float, node_microseconds: int, pods: Mapping[str, BatchCpu]) -> None:
         """Take in the counters of the whole node and of its batch pods, and renew `quotas`."""
         last, self._last = self._last, (now, node_microseconds, pods)
-        quotas, others = {}, 0.0
         self.is_measuring = self.ceiling is not None and last is not None
-        if self.ceiling != 0 and not (self.is_measuring and last and now > last[0]):
-            self.quotas = {
-                uid: int(pod.quota) for uid, pod in pods.items() if pod.quota < pod.limit
-            }
-            return
-        if self.ceiling and last:
-            milliseconds = (now - last[0]) * 1000
+        if self.ceiling == 0:
+            quotas = {}
+        elif self.ceiling is None or last is None:
+            quotas = {uid: int(pod.quota) for uid, pod in pods.items() if pod.quota < pod.limit}
+        else:
+            then, node_before, before = last
+            milliseconds = (now - then) * 1000
             uses = {
-                uid: max(pod.used_microseconds - last[2][uid].used_microseconds, 0) / milliseconds
+                uid: max(pod.used_microseconds - before[uid].used_microseconds, 0) / milliseconds
                 for uid, pod in pods.items()
-                if uid in last[2]
+                if uid in before
             }
-            others = (node_microseconds - last[1]) / milliseconds - sum(uses.values())
+            others = (node_microseconds - node_before) / milliseconds - sum(uses.values())
             allowed = max(self.ceiling - max(others, 0), self.ceiling * LEAST_BATCH_SHARE)
             quotas = _divide(allowed, pods, uses)
         if bool(quotas) != bool(self.quotas):
-            fields = {"ceiling": self.ceiling, "services": round(others), "pods": len(pods)}
+            fields = {"ceiling": self.ceiling, "pods": len(pods)}
             log.info("throttling" if quotas else "no longer throttling", extra=fields)
         self.quotas = quotas
 

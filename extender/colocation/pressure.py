@@ -75,9 +75,8 @@ class PressureVictims:
             for each in (self._total, self._evict)
         )
         words = f"its {_NAMES[self._worst]} is at {used:.0%}, above the {allowed:.0%} allowed"
-        return words + ", and throttling does not bring it down" * bool(
-            self._has_agent and not self._worst
-        )
+        is_throttled = self._has_agent and self._worst == 0
+        return f"{words}, and throttling does not bring it down" if is_throttled else words
 
     def consider(self, group_of: Callable[[Pod], Sequence[Pod]]) -> None:
         """List the candidates. `group_of` gives all that go with a pod, or none if it stays."""

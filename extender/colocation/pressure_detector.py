@@ -40,6 +40,7 @@ class PressureDetector:
         self.starved = table.new_column(False, np.bool_)
         """The pressure on CPU is that batch pods get too little of it."""
         self.agent_fails = table.new_column(False, np.bool_)
+        """It is that they get more than a working agent would allow."""
         self.batch_quota = table.new_column(0, np.float64)
         """The millicores that the agent leaves to batch pods."""
         self._node_pods, self._usage, self._thresholds = node_pods, usage, thresholds

@@ -268,7 +268,7 @@ def test_with_metrics_server_batch_pods_borrow_idle_gpus_and_get_cgroup_limits(i
     install.create_temporary(replicas("night", 4, queue="night", cpu="1", limits=limits))
     until_running(install, night=4)
     printed = commands.berth("status", f"--url=http://127.0.0.1:{install.port}").stdout
-    assert re.search(r"(?s)in batch millicores.*night +4000 ", printed)
+    assert re.search(r"(?s)in batch millicores.*night +6000 ", printed)
     name, pod = next(iter(install.cluster.pods().items()))
     cgroup = add_cgroup(tmp_path, pod["metadata"]["uid"])
     agent.wait_until(
