@@ -25,6 +25,7 @@ from app.dialects.schedulers.koordinator import BATCH_RESOURCES, LEAST_BYTES, is
 from app.errors import UserError
 from app.kube.client import KubeClient
 from app.kube.informer import Informer
+from extender.model.colocation import UNDECLARED_MILLICORES
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY, MILLI
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,6 @@ _POD_FOLDERS = (
 _PERIOD_MICROSECONDS, _LEAST_QUOTA, _MOST_QUOTA = 100_000, 1000, 1 << 43
 _MOST_BYTES = 1 << 60
 _SILENCE_SECONDS = 45
-_UNDECLARED_MILLICORES = 250
 
 
 class _ContainerStatus(ContainerStatus):
@@ -149,20 +149,17 @@ class Cgroups:
             self.enforce()
 
     def put(self, source: PodWithContainerIds, error: str) -> None:
-        metadata, requests, limits = (
-            source.metadata,
-            pod_requests(source, []).totals,
-            pod_limits(source),
-        )
+        metadata, requests = source.metadata, pod_requests(source, []).totals
         if is_batch(source, requests) and _UID.fullmatch(metadata.uid):
+            limits = pod_limits(source)
             controls = _controls_for(requests, limits)
-            controls.pop("cpu.max", None)
+            controls.pop("cpu.max", None)  # `_set_quotas` writes the pod's own.
             self._wanted[metadata.uid] = _Wanted(
                 f"{metadata.namespace}/{metadata.name}",
                 controls,
                 dict(_controls_by_container(source)),
                 bool(controls) and source.status.phase == "Running",
-                requests.get(BATCH_CPU) or _UNDECLARED_MILLICORES,
+                requests.get(BATCH_CPU) or UNDECLARED_MILLICORES,
                 limits.get(BATCH_CPU) or math.inf,
             )
 

@@ -57,9 +57,10 @@ class PeakForecast:
         self._advance(int(unix_time // SLOT_SECONDS))
         peaks = np.roll(self._peaks.values[rows], -self._slot - 1, axis=1).astype(np.float32)
         recent = _middle(*(_delayed(peaks, slots) for slots in range(3)))
+        # The median of three lags a slot, and has lost the short spikes that would not recur.
+        smoothed = _delayed(recent, -1)
         for at, window in enumerate(self._windows):
-            # The median of three lags a slot, and has lost the short spikes that would not recur.
-            followed = _coming_peak(_delayed(recent, -1), window)
+            followed = _coming_peak(smoothed, window)
             rises = _daily_pattern(followed - _PERSISTENCE * recent)
             errors = _coming_peak(peaks, window) - rises[:, :SLOTS] - _PERSISTENCE * recent
             self._margins.values[rows, at] = _quantiles(errors, 1 - risks)

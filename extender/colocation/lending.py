@@ -25,8 +25,8 @@ from extender.index.cluster import Index
 from extender.index.columns import Column, PolicyColumns
 from extender.index.node_load import UNBOUNDED
 from extender.model.colocation import (
+    FORECAST_WINDOWS,
     LENDING_KEY,
-    RUN_LENGTHS,
     ColocationConfig,
     LendingFigures,
     LendingReason,
@@ -68,7 +68,7 @@ class Lending:
         """Batch pods request more than the ceiling leaves. To add one, many would have to go."""
         self._verdicts = table.new_column(0, np.uint8)
         predicts = any(pool.risk for pool in config.pools)
-        windows = (config.window_seconds, *RUN_LENGTHS)
+        windows = (config.window_seconds, *FORECAST_WINDOWS)
         self.forecast = PeakForecast(table, windows) if predicts else None
         table.policy_columns[LENDING_KEY] = PolicyColumns(self._verdicts)
         index.listeners += (self.node_pods.count, self._follow_service)
@@ -112,18 +112,21 @@ class Lending:
         self, unix_time: float, rows: NDArray[np.integer], total: Floats, batch: Floats
     ) -> None:
         """Add samples of CPU use to the forecast's history."""
+        if self.forecast is None:
+            return
         size = self.node_usage.size.values[rows, 0]
         plausible = is_possible(total, size, 0) & adds_up(total, batch, size)
         service = np.maximum(total - batch, self._reserved.values[rows, 0])
-        if self.forecast:
-            self.forecast.record(unix_time, rows[plausible], service[plausible] / size[plausible])
+        self.forecast.record(unix_time, rows[plausible], service[plausible] / size[plausible])
 
     def refit(self, unix_time: float) -> Iterator[None]:
         """Fit the forecast afresh, yielding every few milliseconds for the caller to pause."""
+        if self.forecast is None:
+            return
         for start in range(0, len(self.pool.values), _ROWS_PER_FIT):
             rows = np.arange(start, min(start + _ROWS_PER_FIT, len(self.pool.values)))
             risks = self._risks()[rows]
-            if self.forecast and risks.any():
+            if risks.any():
                 self.forecast.fit(unix_time, rows[risks > 0], risks[risks > 0])
                 yield
 

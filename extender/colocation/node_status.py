@@ -53,10 +53,8 @@ class PublishedResources:
             moved = has_moved(published / size, wanted / size, may_rise) & measured[:, None]
             pooled = reason != LendingReason.NONE
             due |= pooled & (moved | ((published == _ABSENT) != (wanted == _ABSENT))).any(axis=1)
-            step, rise = (
-                self._lending.node_usage.size.values[:, 0] * _CEILING_STEP,
-                ceiling - old_ceiling,
-            )
+            step = self._lending.node_usage.size.values[:, 0] * _CEILING_STEP
+            rise = ceiling - old_ceiling
             due |= pooled & ((-rise > step) | (may_rise[:, 0] & (rise > step)))
             # After a start, a node keeps its figures for as long as a reading would have lasted.
             since = self._watched_since.values
@@ -84,10 +82,8 @@ class PublishedResources:
         if not succeeded:
             self._retry_at.values[row] = now + _RETRY_SECONDS
             return
-        self._reason.values[row], self._ceiling.values[row] = (
-            resources.reason,
-            resources.cpu_ceiling,
-        )
+        self._reason.values[row] = resources.reason
+        self._ceiling.values[row] = resources.cpu_ceiling
         self._amounts.values[row] = resources.amounts or _ABSENT
         if self._lending:
             self._rises_at.values[row] = now + self._lending.config.cooldown_seconds

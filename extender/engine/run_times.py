@@ -13,7 +13,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from extender.model.caches import bounded_cache
-from extender.model.colocation import RUN_LENGTHS
+from extender.model.colocation import FORECAST_WINDOWS
 from extender.model.pod import Pod, PodPhase, PodShape, with_traits
 from extender.model.queue import JobOrder
 from extender.model.resources import MILLI
@@ -59,7 +59,7 @@ def with_forecast_window(state: SchedulerState, pod: Pod) -> Pod:
     elif not pod.node:
         learnt = 0 if pod.traits.long_running else state.run_times.usual(job_class_of(pod))
         if seconds := shortest(stated_seconds(state, pod), learnt):
-            window = min(bisect_left(RUN_LENGTHS, seconds) + 1, len(RUN_LENGTHS))
+            window = min(bisect_left(FORECAST_WINDOWS, seconds) + 1, len(FORECAST_WINDOWS))
     return replace(pod, shape=_with_window(pod.shape, window))
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from extender.index.columns import Column
 from extender.model.caches import bounded_cache
-from extender.model.colocation import RUN_LENGTHS
+from extender.model.colocation import FORECAST_WINDOWS, UNDECLARED_BYTES, UNDECLARED_MILLICORES
 from extender.model.pod import PodShape
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY
 
@@ -22,8 +22,7 @@ UNBOUNDED = 1 << 60
 BATCH_USERS, SERVICE_USERS = range(2)
 """The two values of `NodeLoad.replica_users`."""
 _LARGEST_POD = 1 << 48
-_UNDECLARED = (250, 200 << 20)
-"""What a pod that requests nothing is taken to use, as by Koordinator."""
+_UNDECLARED = (UNDECLARED_MILLICORES, UNDECLARED_BYTES)
 
 
 class NodeLoad:
@@ -44,7 +43,7 @@ class NodeLoad:
         """What batch pods use beyond their `expected_use`."""
         self.lendable = new_pairs(UNBOUNDED)
         """What batch pods may use in all. See `lendable_to` for those that run long."""
-        self.cpu_peaks = new_column(0, np.int64, 1 + len(RUN_LENGTHS))
+        self.cpu_peaks = new_column(0, np.int64, 1 + len(FORECAST_WINDOWS))
         """By `Qos.window`: the forecast peak of `service` in millicores, or 0 for no forecast."""
         self.peak_limit = new_column(UNBOUNDED, np.int64)
         """The millicores that batch pods and that peak may come to."""

@@ -19,7 +19,9 @@ BATCH_BIT, SERVICE_BIT = 1, 2
 
 LEAST_BATCH_SHARE = 0.04
 """The part of a node's CPU ceiling that throttling always leaves to its batch pods."""
-RUN_LENGTHS = (600, 1800, 3600, 7200, 21600)
+UNDECLARED_MILLICORES, UNDECLARED_BYTES = 250, 200 << 20
+"""What a pod that requests nothing is taken to use, as by Koordinator."""
+FORECAST_WINDOWS = (600, 1800, 3600, 7200, 21600)
 """The seconds to which a batch pod's run time is rounded up. Each has a forecast of its own."""
 
 CpuAndMemory = tuple[int, int]
@@ -39,7 +41,7 @@ class Qos(Struct, frozen=True, cache_hash=True):
     throttles: bool = False
     """The pod is Berth's cgroup agent, and is ready: it throttles its node's batch pods."""
     window: int = 0
-    """For a batch pod: 1 plus its place in `RUN_LENGTHS`, or 0 if its run time is unknown."""
+    """For a batch pod: 1 plus its place in `FORECAST_WINDOWS`, or 0 if its run time is unknown."""
 
     @property
     def class_bit(self) -> int:
