@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from app.simulate.builders import H100, bridged_pairs
 from extender.engine.devices.holder_pods import suspend_sharing
+from extender.engine.events import remove_pod
 from extender.engine.verbs import bind as gate
 from extender.model.pod import PodPhase
 from extender.model.refusal import Refusal
@@ -252,6 +253,22 @@ def test_a_holder_pod_that_kubelet_gives_another_gpu_no_longer_guards_its_sharer
     harness.tick()
 
     assert (harness.evicted(), harness.deleted_holder_pods()) == ({"s0"}, {"x"})
+
+
+@pytest.mark.parametrize(("reported", "is_bound"), [({"kube-system/x": [3]}, False), ({}, True)])
+def test_no_holder_pod_is_created_under_a_name_that_the_report_still_has(reported, is_bound):
+    holder_pod, sharer = bound_sharers("node", x=sharers(0.5))
+    node, pod = node_with_agent(pods={"kube-system/x": [3]}), a_sharer("p", 0.5)
+    harness = EngineHarness(node, holder_pod, sharer)
+    harness.filter(pod)
+    for each in (sharer, holder_pod):
+        remove_pod(harness.state, each.uid, harness.now)
+    harness.add(node_with_agent(pods=reported))
+    assert harness.state.index.holds["p"].shared_gpus == ("x",)
+
+    harness.bind(pod, "node")
+
+    assert bool(harness.take(Bind)) == is_bound
 
 
 def upgrading(state):
