@@ -130,16 +130,16 @@ def check_monitoring(install, prometheus):
     )
     prometheus.exporter.live.append(relay := Relay(install))
     try:
-        for name in ("BerthQueueNotReady", "BerthPolicyDegraded"):
-            prometheus.wait_for(alerts[name]["expr"])
-        prometheus.wait_for("rate(berth_ready[1m])")
+        expected = {"BerthQueueNotReady", "BerthPolicyDegraded"}
+        awaited = ["rate(berth_ready[1m])", *(alerts[name]["expr"] for name in expected)]
+        at = time_of_a_scrape_with(prometheus, awaited)
         for query, words in panels + [(a["expr"], str(a["annotations"])) for a in alerts.values()]:
             query = query.replace("$__rate_interval", "1m").replace("$queue", ".*")
-            prometheus.query(query)
+            prometheus.query(query, at)
             series = [
                 each["metric"]
                 for selector in re.findall(r"berth_\w+", query)
-                for each in some(prometheus, selector)
+                for each in some(prometheus, selector, at)
             ]
             grouped = re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", query)))
             named = (
@@ -150,13 +150,23 @@ def check_monitoring(install, prometheus):
             assert set(named) <= {"queue"} | {label for each in series for label in each}, query
             for label, value in re.findall(r'(\w+)="(.*?)"', query):
                 assert value in {"failed", *(each.get(label) for each in series)}, query
-        firing = {name for name, each in alerts.items() if prometheus.query(each["expr"])}
-        assert firing - {"BerthSlow"} == {"BerthQueueNotReady", "BerthPolicyDegraded"}
+        firing = {name for name, each in alerts.items() if prometheus.query(each["expr"], at)}
+        assert firing - {"BerthSlow"} == expected
     finally:
         prometheus.exporter.live.remove(relay)
 
 
-def some(prometheus, name):
-    found = prometheus.query(name)
+def time_of_a_scrape_with(prometheus, queries):
+    """Wait for a scrape by which each query has a result, and return its time.
+
+    On a busy machine a later scrape may time out, and that makes every series stale.
+    """
+    query = " and on () ".join(["timestamp(up)", *(f"({each})" for each in queries)])
+    [found] = wait_for(lambda: prometheus.query(query), query)
+    return float(found["value"][1])
+
+
+def some(prometheus, name, at):
+    found = prometheus.query(name, at)
     assert found, f"Berth exports no {name}"
     return found

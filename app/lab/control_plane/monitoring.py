@@ -60,8 +60,9 @@ class Monitoring:
             finally:
                 self.exporter.live.remove(meters)
 
-    def query(self, query: str) -> list[Json]:
-        reply = self._http.get("/api/v1/query", params={"query": query})
+    def query(self, query: str, at: float | None = None) -> list[Json]:
+        """Return the result of a query, now or at a Unix time."""
+        reply = self._http.get("/api/v1/query", params={"query": query, "time": at})
         return list(reply.json()["data"]["result"])
 
     def wait_for(self, query: str) -> None:
