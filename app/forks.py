@@ -66,7 +66,7 @@ class Forks:
         try:
             async with asyncio.timeout(self.limits.seconds), self._slots:
                 async with self._pacer.turn():
-                    child = _Child(work, self.limits.mebibytes)
+                    child = _Child(work, self.limits.mebibytes, _NICENESS)
                 reply = await child.reply()
         except TimeoutError:
             raise CutShortError(f"it took over {self.limits.seconds:g} s") from None
@@ -77,7 +77,10 @@ class Forks:
 
 
 def run_on_copy(work: Callable[[], _Result]) -> _Result:
-    """As `Forks.run`, for a caller that has no event loop and may wait: a child, or a command."""
+    """As `Forks.run`, for a caller that has no event loop and may wait: a child, or a command.
+
+    The copy keeps the caller's niceness, as the caller only waits for it.
+    """
     result: _Result = _result_of(_Child(work, ForkLimits(1).mebibytes).wait())
     return result
 
@@ -85,7 +88,7 @@ def run_on_copy(work: Callable[[], _Result]) -> _Result:
 class _Child:
     """A forked process that is working out one reply."""
 
-    def __init__(self, work: Callable[[], object], mebibytes: int) -> None:
+    def __init__(self, work: Callable[[], object], mebibytes: int, niceness: int = 0) -> None:
         self._mebibytes, parent = mebibytes, os.getpid()
         self._socket, childs_end = socket.socketpair()
         with childs_end:
@@ -95,7 +98,7 @@ class _Child:
                 self._socket.close()
                 raise CutShortError(f"no process could be started: {error.strerror}") from None
             if self._pid == 0:
-                _run_as_child(work, childs_end, parent, mebibytes)
+                _run_as_child(work, childs_end, parent, mebibytes, niceness)
 
     async def reply(self) -> bytes:
         """Wait for the child to end, and return what it wrote. Cancelling this kills it."""
@@ -135,11 +138,12 @@ def _result_of(reply: bytes) -> Any:
 
 
 def _run_as_child(
-    work: Callable[[], object], reply_to: socket.socket, parent: int, mebibytes: int
+    work: Callable[[], object], reply_to: socket.socket, parent: int, mebibytes: int, niceness: int
 ) -> NoReturn:
     status = 1
     try:
         _detach(reply_to.fileno())
+        os.nice(niceness)
         signal.signal(signal.SIGALRM, lambda *_: _check_limits(parent, mebibytes))
         signal.setitimer(signal.ITIMER_REAL, _CHECK_SECONDS, _CHECK_SECONDS)
         try:
@@ -164,7 +168,6 @@ def _detach(kept: int) -> None:
         signal.signal(number, signal.SIG_DFL)
     os.closerange(3, kept)
     os.closerange(kept + 1, os.sysconf("SC_OPEN_MAX"))
-    os.nice(_NICENESS)
 
 
 def _check_limits(parent: int, mebibytes: int) -> None:

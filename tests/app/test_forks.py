@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from app.forks import CutShortError, ForkLimits, Forks
+from app.forks import CutShortError, ForkLimits, Forks, run_on_copy
 
 
 def run(work, **limits):
@@ -23,6 +23,15 @@ def test_the_child_reads_the_state_and_its_changes_are_lost():
 
     assert run(work) == ["before", "after"]
     assert state == ["before"]
+
+
+def test_a_child_yields_the_cpu_to_its_parent_and_its_own_copies_yield_no_more():
+    def niceness():
+        return os.nice(0)
+
+    child, copy = run(lambda: (niceness(), run_on_copy(niceness)))
+
+    assert child == copy == min(niceness() + 5, 19)
 
 
 def test_an_exception_comes_back():
