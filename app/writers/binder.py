@@ -9,6 +9,7 @@ What must hold:
 - Every Binding is reported to `BindCalls`, as succeeded or as failed.
 - A Binding is reported as failed only when it is certain not to exist, since that frees its room.
 - No write starts once the pod's `/bind` call has ended.
+- Every task belongs to the runtime, so that it ends when the replica loses the Lease.
 """
 
 import asyncio
@@ -43,7 +44,7 @@ class Binder:
     """The writer of `Bind` actions."""
 
     def __init__(self, runtime: Runtime, client: KubeClient, holder_pods: HolderPodWriter) -> None:
-        self._calls = runtime.bind_calls
+        self._calls, self._spawn = runtime.bind_calls, runtime.spawn
         self._client = client
         self._holder_pods = holder_pods
         self._memory_limits = MemoryLimitWriter(runtime, client)
@@ -68,7 +69,7 @@ class Binder:
         if cause:
             for binding in bindings:
                 self._calls.failed(binding.pod.uid, cause, back_off=cause != _HUNG_UP)
-        await asyncio.gather(*writers)
+        await asyncio.wait(writers)
 
     async def _assign_gpus(self, bindings: tuple[Binding, ...]) -> tuple[tuple[Binding, ...], str]:
         """Return the Bindings with their shared GPUs filled in, and why not if that failed."""
@@ -99,8 +100,8 @@ class Binder:
         kubelet picks GPUs in the order that pods reach it, so the order of prediction is kept.
         """
         if not any(binding.ordered for binding in queue):
-            return asyncio.create_task(self._write_all(queue, approved, None))
-        writer = asyncio.create_task(self._write_all(queue, approved, self._last_on_node.get(node)))
+            return self._spawn(self._write_all(queue, approved, None))
+        writer = self._spawn(self._write_all(queue, approved, self._last_on_node.get(node)))
         self._last_on_node[node] = writer
 
         def forget(_: object) -> None:
@@ -123,9 +124,9 @@ class Binder:
             if previous:
                 # A stuck write must not block its node, so a turn is waited for only so long.
                 await asyncio.wait([previous], timeout=_TURN_SECONDS)
-            writes.append(asyncio.create_task(self._write(binding)))
+            writes.append(self._spawn(self._write(binding)))
             previous = writes[-1] if binding.ordered else None
-        await asyncio.gather(*writes)
+        await asyncio.wait(writes)
 
     async def _dry_run(self, bindings: tuple[Binding, ...]) -> str:
         """Dry-run a gang's Bindings, so that a refusal of one comes before any is written."""

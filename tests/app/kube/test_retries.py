@@ -150,7 +150,7 @@ def test_a_list_gives_up_on_a_server_that_stays_down(tmp_path, pauses, page, att
 def bind(folder, monkeypatch, answer, is_open):
     """Bind one pod, and return the calls that its outcome is reported to."""
     monkeypatch.setattr(binder, "_body", lambda *_: {})
-    runtime = Mock(settings=Settings())
+    runtime = Mock(settings=Settings(), spawn=asyncio.create_task)
     runtime.bind_calls.is_open = is_open
     pod = SimpleNamespace(namespace="default", name="p", key="default/p", uid="u")
     binding = Mock(pod=pod, node="n", ordered=False, holder_pods=())
