@@ -18,32 +18,39 @@ register_profiles()
 # Several control planes run at once. With these, their Go programs take a third less CPU time.
 os.environ.setdefault("GOGC", "300")
 os.environ.setdefault("GOMAXPROCS", "1")
+# Or else each worker, and each Python that it starts, would compile the project again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+_COMPUTING_FOLDERS = ("simulate", "properties")
 
 
 def pytest_collection_finish():
-    """Spare full collections the many objects that Numba and the libraries leave."""
+    """Collect garbage seldom, and skip the many objects that Numba and the libraries leave."""
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Order the tests, and group them for xdist, whose workers take the groups in that order.
-
-    A test with a control plane of its own is long, so it goes first and in no group. The other
-    end-to-end tests follow, a file at a time. The short tests fill the end, a folder at a time.
-    """
-
-    def has_own_lab(item):
-        return item.get_closest_marker("own_lab") is not None
-
-    def is_end_to_end(item):
-        return item.path.parent.name == "e2e"
-
-    items.sort(key=lambda item: (not has_own_lab(item), not is_end_to_end(item)))
+    """Order the tests, and group them for xdist, whose workers take the groups in that order."""
+    items.sort(key=lambda item: _turn_and_group(item)[0])
     for item in items:
-        if not has_own_lab(item):
-            group = item.path.stem if is_end_to_end(item) else item.path.parent.name
+        if group := _turn_and_group(item)[1]:
             item.add_marker(pytest.mark.xdist_group(group))
+
+
+def _turn_and_group(item):
+    """Return a test's place in the order, and the name of the tests that share its worker.
+
+    A test with a control plane of its own is long, so it goes first. Then one worker computes,
+    while the others wait on their control planes. The short tests fill the end.
+    """
+    folder = item.path.parent.name
+    if item.get_closest_marker("own_lab"):
+        return 0, None
+    if folder in _COMPUTING_FOLDERS:
+        return 1, "computing"
+    return (2, item.path.stem) if folder == "e2e" else (3, folder)
 
 
 def pytest_configure(config):
