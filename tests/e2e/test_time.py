@@ -73,7 +73,8 @@ def test_a_short_job_backfills_and_is_evicted_only_once_its_overrun_is_in_the_wa
 
 def test_a_waiting_job_is_told_when_it_will_start_and_does(install):
     install.add_nodes(node_manifest("a", 1))
-    install.create(pod_in("", "first", annotations={RUNTIME: "12s", RUN_SECONDS: "11"}))
+    # A waiting pod's Event is reviewed every five seconds, and the first may precede the estimate.
+    install.create(pod_in("", "first", annotations={RUNTIME: "21s", RUN_SECONDS: "20"}))
     install.running("first")
     install.create(pod_in("", "next"))
     install.refused("next", "")
