@@ -21,7 +21,7 @@ os.environ.setdefault("GOMAXPROCS", "1")
 # Or else each worker, and each Python that it starts, would compile the project again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
-_COMPUTING_FOLDERS = ("simulate", "properties")
+_LONG_FOLDERS = ("simulate", "properties")
 
 
 def pytest_collection_finish():
@@ -42,15 +42,15 @@ def pytest_collection_modifyitems(items):
 def _turn_and_group(item):
     """Return a test's place in the order, and the name of the tests that share its worker.
 
-    A test with a control plane of its own is long, so it goes first. Then one worker computes,
-    while the others wait on their control planes. The short tests fill the end.
+    A test with a control plane of its own is long, so it goes first and in no group. The other
+    end-to-end tests follow, a file at a time, and then the folders, of which the long ones first.
     """
     folder = item.path.parent.name
     if item.get_closest_marker("own_lab"):
         return 0, None
-    if folder in _COMPUTING_FOLDERS:
-        return 1, "computing"
-    return (2, item.path.stem) if folder == "e2e" else (3, folder)
+    if folder == "e2e":
+        return 1, item.path.stem
+    return 2 if folder in _LONG_FOLDERS else 3, folder
 
 
 def pytest_configure(config):
