@@ -25,9 +25,8 @@ _LONG_FOLDERS = ("simulate", "properties")
 
 
 def pytest_collection_finish():
-    """Collect garbage seldom, and skip the many objects that Numba and the libraries leave."""
+    """Spare full collections the many objects that Numba and the libraries leave."""
     gc.freeze()
-    gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(tryfirst=True)
