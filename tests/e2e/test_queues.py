@@ -128,7 +128,8 @@ def test_consolidation_waits_for_a_budget_that_allows_both_moves(install):
     path = "/apis/policy/v1/namespaces/default/poddisruptionbudgets/web"
     install.delete("big")
     install.cluster.call("PATCH", path, {"spec": {"minAvailable": 2}})
-    install.create(pod_manifest("later", 4, labels={"app": "later"}))
+    # Two moves would clear b too, and lose less work if its pods are younger.
+    install.create(pod_manifest("later", 4, labels={"app": "later"}, **on("a")))
     assert until_running(install, web=4, pin=1, later=1) == [
         ("later", "a"),
         ("pin", "b"),
