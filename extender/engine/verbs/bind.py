@@ -283,22 +283,11 @@ def _binding_hold(state: SchedulerState, node_info: NodeInfo, planned: Allocatio
     )
 
 
-def _would_recreate_a_reported_holder_pod(node_info: NodeInfo, hold: Allocation) -> bool:
-    """Say whether the hold outlived a holder pod that the agent's report still has.
-
-    The report goes by name, so a new holder pod would seem to have the old one's GPU.
-    """
-    gpus = node_info.shared.by_sharer.get(hold.pod.uid, ())
-    names = tuple(f"/{gpu.name}" for gpu in gpus if gpu.holder_pod is None)
-    reported = node_info.node.observed if names and node_info.node else ()
-    return any(key.endswith(names) for key in reported)
-
-
 def _undeliverable(node_info: NodeInfo, hold: Allocation) -> Refusal | None:
     needed = hold.pod.shape.gpus + node_info.holder_pods_needed_by(hold)
     if node_info.devices_of(hold.pod.uid).bit_count() < needed:
         return Refusal.GPUS_BUSY
-    if _would_recreate_a_reported_holder_pod(node_info, hold):
+    if any(gpu.closed for gpu in node_info.shared.by_sharer.get(hold.pod.uid, ())):
         return Refusal.GPUS_BUSY
     if node_info.lacks_links(hold):
         return Refusal.NOT_LINKED

@@ -164,7 +164,10 @@ def _names_of(allocation: Allocation, named: dict[str, SharedGpu], node: Node | 
 
 
 def _is_closed(gpu: SharedGpu, node: Node | None) -> bool:
-    if gpu.holder_pod is None or node is None:
+    if node is None:
         return gpu.lost_holder_pod
+    if gpu.holder_pod is None:
+        # The report goes by name, so a new holder pod would seem to have the GPU of one that went.
+        return gpu.lost_holder_pod or any(key.endswith(f"/{gpu.name}") for key in node.observed)
     seen = node.observed.get(gpu.holder_pod.pod.key, _NOT_OBSERVED).gpus
     return gpu.holder_pod.leaving or bool(seen & node.unhealthy_gpus)

@@ -255,20 +255,22 @@ def test_a_holder_pod_that_kubelet_gives_another_gpu_no_longer_guards_its_sharer
     assert (harness.evicted(), harness.deleted_holder_pods()) == ({"s0"}, {"x"})
 
 
-@pytest.mark.parametrize(("reported", "is_bound"), [({"kube-system/x": [3]}, False), ({}, True)])
-def test_no_holder_pod_is_created_under_a_name_that_the_report_still_has(reported, is_bound):
+def test_no_holder_pod_is_created_under_a_name_that_the_report_still_has():
     holder_pod, sharer = bound_sharers("node", x=sharers(0.5))
-    node, pod = node_with_agent(pods={"kube-system/x": [3]}), a_sharer("p", 0.5)
-    harness = EngineHarness(node, holder_pod, sharer)
-    harness.filter(pod)
+    pods = [a_sharer(name, 0.25) for name in "pq"]
+    harness = EngineHarness(node_with_agent(pods={"kube-system/x": [3]}), holder_pod, sharer)
+    for pod in pods:
+        harness.filter(pod)
+        assert harness.state.index.holds[pod.uid].shared_gpus == ("x",)
     for each in (sharer, holder_pod):
         remove_pod(harness.state, each.uid, harness.now)
-    harness.add(node_with_agent(pods=reported))
-    assert harness.state.index.holds["p"].shared_gpus == ("x",)
 
-    harness.bind(pod, "node")
+    for pod in pods:
+        harness.bind(pod, "node")
 
-    assert bool(harness.take(Bind)) == is_bound
+    names = [each.holder_pods for bind in harness.take(Bind) for each in bind.bindings]
+    assert len(names) == 2
+    assert names[0] == names[1] != ("x",)
 
 
 def upgrading(state):
