@@ -60,9 +60,10 @@ class Binder:
             by_node.setdefault(binding.node, []).append(binding)
         approved: _Approved = asyncio.get_running_loop().create_future()
         writers = [self._queue_on(node, queue, approved) for node, queue in by_node.items()]
+        existed = self._holder_pods.existing(bindings)
         cause = await self._dry_run(bindings) if len(bindings) > 1 else ""
         if not cause and any(binding.holder_pods for binding in bindings):
-            bindings, cause = await self._assign_gpus(bindings)
+            bindings, cause = await self._assign_gpus(bindings, existed)
         if not cause and not all(self._calls.is_open(each.pod.uid) for each in bindings):
             cause = _HUNG_UP
         approved.set_result({} if cause else {each.pod.uid: each for each in bindings})
@@ -71,9 +72,12 @@ class Binder:
                 self._calls.failed(binding.pod.uid, cause, back_off=cause != _HUNG_UP)
         await asyncio.wait(writers)
 
-    async def _assign_gpus(self, bindings: tuple[Binding, ...]) -> tuple[tuple[Binding, ...], str]:
+    async def _assign_gpus(
+        self, bindings: tuple[Binding, ...], existed: set[str]
+    ) -> tuple[tuple[Binding, ...], str]:
         """Return the Bindings with their shared GPUs filled in, and why not if that failed."""
-        results = await asyncio.gather(*map(self._prepare, bindings), return_exceptions=True)
+        preparing = (self._prepare(each, existed) for each in bindings)
+        results = await asyncio.gather(*preparing, return_exceptions=True)
         for result in results:
             if isinstance(result, BaseException):
                 if not isinstance(result, GpuAssignmentError):
@@ -84,8 +88,8 @@ class Binder:
             each.shares for each in assigned if each.holder_pods
         ) else _HUNG_UP
 
-    async def _prepare(self, binding: Binding) -> Binding:
-        assigned = await self._holder_pods.assign_gpus(binding)
+    async def _prepare(self, binding: Binding, existed: set[str]) -> Binding:
+        assigned = await self._holder_pods.assign_gpus(binding, existed)
         async with self._slots:
             if self._calls.is_open(binding.pod.uid):
                 await self._memory_limits.write(assigned)

@@ -8,6 +8,7 @@ since its Binding names the device.
 import asyncio
 import logging
 import time
+from collections.abc import Iterable, Set
 from urllib.parse import quote
 
 from app.dialects.gpus.holder_pods import KEEPS_ITS_NODE, holder_pod_manifest
@@ -53,8 +54,15 @@ class HolderPodWriter:
                 await self._patcher.annotate("holder", pod, KEEPS_ITS_NODE)
             await asyncio.sleep(_REVIEW_SECONDS)
 
-    async def assign_gpus(self, binding: Binding) -> Binding:
-        """Return the Binding with its real devices, or unchanged if its `/bind` call has ended."""
+    def existing(self, bindings: Iterable[Binding]) -> set[str]:
+        """Return the names of these Bindings' holder pods that are there now."""
+        return {name for each in bindings for name in each.holder_pods if self._holder_pod(name)}
+
+    async def assign_gpus(self, binding: Binding, existed: Set[str]) -> Binding:
+        """Return the Binding with its real devices, or unchanged if its `/bind` call has ended.
+
+        A holder pod that `existed` is not created again, as the agent may still report the old one.
+        """
         if not binding.holder_pods:
             return binding
         if any(len(name) > MAX_NRI_NAME_CHARS for name in binding.pod.wired_containers):
@@ -63,7 +71,7 @@ class HolderPodWriter:
             )
         seconds = self._scheduler.config.holder_pod_timeout_seconds
         deadline = time.monotonic() + seconds
-        seen = {name for name in binding.holder_pods if self._holder_pod(name)}
+        seen = self.existing([binding]) | existed
         for name in binding.holder_pods:
             if name not in seen:
                 await self._create_once(name, binding.node)
