@@ -42,7 +42,7 @@ def _turn_and_group(item):
     """Return a test's place in the order, and the name of the tests that share its worker.
 
     A test with a control plane of its own is long, so it goes first and in no group. The other
-    end-to-end tests follow, a file at a time, and then the folders, of which the long ones first.
+    end-to-end tests follow, a file at a time, and then the other folders, long ones first.
     """
     folder = item.path.parent.name
     if item.get_closest_marker("own_lab"):

@@ -27,8 +27,8 @@ async def estimate_starts_forever(runtime: Runtime) -> None:
 async def _run_round(runtime: Runtime, forks: Forks) -> float:
     """Renew the estimates if they are due, and return the CPU seconds that this took.
 
-    On a busy node the children wait long for a CPU, which must not put off the next round. A round
-    that fails cannot tell, and counts whole.
+    Time that the forked processes spend waiting for a CPU is left out, so that a busy node does not
+    put off the next round. If they report no CPU time, the elapsed time is returned instead.
     """
     start_times, began = runtime.scheduler.start_times, time.monotonic()
 
